@@ -1,0 +1,43 @@
+"""The job kinds, and the one way to check and run a spec of any of them."""
+
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+
+from coweave_analysis.errors import InputError
+from coweave_analysis.network.spec import WgcnaSpec
+from coweave_analysis.progress import Run
+from coweave_analysis.results import Result
+from coweave_analysis.specs import Inputs, JobSpec
+
+AnySpec = Annotated[WgcnaSpec, Field(discriminator="kind")]
+_SPECS: TypeAdapter[JobSpec] = TypeAdapter(AnySpec)
+
+
+def parse_spec(fields: object) -> JobSpec:
+    """A spec of the right kind from its JSON form. Raises pydantic's `ValidationError`."""
+    return _SPECS.validate_python(fields)
+
+
+def check_job(spec: JobSpec, inputs: Inputs, *, memory_limit: int) -> JobSpec:
+    """All checks that need no computing. Returns the spec with its defaults resolved."""
+    resolved = spec.resolve(inputs)
+    needed = resolved.memory_bytes(inputs)
+    if needed > memory_limit:
+        lever = "top_features" if "top_features" in type(spec).model_fields else None
+        way_out = "Lower top_features" if lever else "Use a smaller matrix"
+        raise InputError(
+            f"This job needs about {needed / 1e9:,.1f} GB of memory, and {memory_limit / 1e9:,.1f} GB "
+            f"is allowed. {way_out}, or run it on a larger machine.",
+            code="too_large",
+            field=lever,
+        )
+    return resolved
+
+
+def run_job(spec: JobSpec, inputs: Inputs, run: Run | None = None) -> Result:
+    """Compute a spec's result, with its warnings and the seconds that each stage took."""
+    run = run or Run()
+    result = spec.resolve(inputs).run(inputs, run)
+    result.warnings, result.timings = run.warnings, run.timings
+    return result

@@ -1,0 +1,1 @@
+"""Weighted gene co-expression networks (Langfelder and Horvath 2008)."""

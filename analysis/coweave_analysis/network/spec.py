@@ -1,0 +1,72 @@
+"""The `wgcna` job kind."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from coweave_analysis.design import encode_confounders
+from coweave_analysis.errors import InputError
+from coweave_analysis.network.options import NetworkOptions
+from coweave_analysis.network.traits import choose_traits
+from coweave_analysis.progress import Run
+from coweave_analysis.results import Result
+from coweave_analysis.specs import Inputs, Name
+from coweave_analysis.study import MatrixSpec
+
+_INTERPRETER_BYTES = 300e6
+
+
+class NetworkSpec(MatrixSpec):
+    """The fields of every job that builds a network."""
+
+    traits: list[Name] | None = None
+    """Sample columns to test modules and features against. Null is every column but ids, dates,
+    constants, free text and the confounders."""
+    confounders: list[Name] = Field(default_factory=list)
+    """Sample columns that every test adjusts for."""
+    top_features: int | None = Field(20_000, ge=4)
+    """Build the network on this many of the most variable features; null keeps all."""
+    rank_features_by: Literal["sd", "mad"] = "sd"
+    """How variability is measured for `top_features`."""
+    sample_tree_height: float | None = Field(None, gt=0)
+    """Cut the tree of samples at this height and keep the largest group; null keeps all samples."""
+    network: NetworkOptions = NetworkOptions()
+    top_hubs: int = Field(10, ge=1, le=1000)
+    """Rows per module in `hubs`."""
+    top_edges: int = Field(500, ge=0, le=100_000)
+    """Rows per module in `edges`."""
+
+    def resolve(self, inputs: Inputs) -> Self:
+        if self.samples is None and (self.traits or self.confounders):
+            raise InputError("traits and confounders name columns of a sample table.", field="samples")
+        joined = self.join(inputs)
+        table = self.analysed_samples(joined)
+        if len(table.frame) < 4 or joined.n_features < 4:
+            raise InputError(
+                f"A network needs at least 4 samples and 4 features; there are {len(table.frame)} and "
+                f"{joined.n_features}. Check the sample ids and the matrix's orientation.",
+                code="too_few_samples" if len(table.frame) < 4 else "too_few_features",
+                field="matrix",
+            )
+        traits = choose_traits(table, self.traits, encode_confounders(table, self.confounders))
+        return self.model_copy(update={"traits": traits})
+
+    def memory_bytes(self, inputs: Inputs) -> int:
+        joined = self.join(inputs)
+        n_samples = len(joined.positions) + len(joined.only_in_matrix)
+        p = min(joined.n_features, self.top_features or joined.n_features)
+        network = 1.3 * p * p * np.dtype(self.network.precision).itemsize
+        values = 8 * n_samples * (3 * joined.n_features + 4 * p + 4 * n_samples)
+        return int(_INTERPRETER_BYTES + network + values)
+
+
+class WgcnaSpec(NetworkSpec):
+    """Find co-expression modules, their hubs, and their associations with sample traits."""
+
+    kind: Literal["wgcna"]
+
+    def run(self, inputs: Inputs, run: Run) -> Result:
+        from coweave_analysis.network.pipeline import analyse_network
+
+        return analyse_network(self, inputs, run).result

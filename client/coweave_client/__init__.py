@@ -1,0 +1,1 @@
+"""The Python SDK for a Coweave service."""

@@ -1,0 +1,1 @@
+"""Job state in SQL, bytes in an object store, and job ids on the queue."""

@@ -1,0 +1,1 @@
+"""The Celery worker: claim, compute in a subprocess, commit."""
