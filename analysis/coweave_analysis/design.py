@@ -173,7 +173,7 @@ def build_design(
     """The model of a phenotype given confounders, or an `InputError` that says why there is none.
 
     A numeric phenotype with two values is two groups. With `case`, that level alone is compared with
-    `reference` and other samples are left out; or with all the others, if there is no reference or it is `REST`.
+    `reference` and other samples are left out; or, with no reference or `REST`, with all others.
     """
     values = model_column(table, phenotype, field="phenotype")
     _require_variation(values, phenotype)
@@ -186,7 +186,7 @@ def build_design(
     if levels and (sizes := values.value_counts()).min() < 2:
         raise InputError(
             f"{phenotype!r} is {sizes.idxmin()!r} in only {sizes.min()} of the samples that have every "
-            "confounder. A group needs two samples or more: name the groups to compare in case and reference.",
+            "confounder. A group needs two or more: name the groups to compare in case and reference.",
             code="too_few_samples",
             field="phenotype",
         )

@@ -17,7 +17,7 @@ _EXTREME_Z = 50
 
 
 def apply_transform(matrix: Matrix, transform: Transform, run: Run) -> tuple[Matrix, dict[str, Any]]:
-    """The transformed matrix, and for a summary: the scale found, the transform used, the features dropped."""
+    """The transformed matrix, and a summary: the scale found, the transform used, the features dropped."""
     scale = infer_scale(matrix.values) if matrix.scale_source == "values" else matrix.scale
     needs_log = scale in ("counts", "linear", "intensities")
     name = automatic_transform(scale) if transform == "auto" else transform
