@@ -24,6 +24,20 @@ class Dataset:
     lineage: tuple[Mapping[str, Any], ...] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What the reading of a matrix assumed, so that a sample table can overrule it later without loss."""
+
+    #: The format, an option or a sample table gave the orientation.
+    settled: bool = False
+    #: Row ids that were collapsed. If the rows are samples, these are duplicate samples.
+    repeated_rows: list[str] = field(default_factory=list)
+    #: Numeric columns that were taken as annotation, and are samples if a sample table names them.
+    set_aside: list[str] = field(default_factory=list)
+    #: Those of `set_aside` that are features if the rows are samples.
+    features_if_turned: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MatrixOutline(Dataset):
     """A matrix without its values: all that the checks at submission need."""
@@ -34,6 +48,7 @@ class MatrixOutline(Dataset):
     scale: Scale = "unknown"
     #: A scale that was only inferred from the values is inferred again once a job knows its samples.
     scale_source: Literal["declared", "format", "values"] = "values"
+    layout: Layout = field(default_factory=Layout)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
