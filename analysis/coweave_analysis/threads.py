@@ -24,8 +24,9 @@ def thread_count() -> int:
 
 def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
     """`function` of each item, in order. Meanwhile the BLAS keeps to the thread that calls it."""
-    workers = thread_count()
-    if workers == 1:
+    items = list(items)
+    workers = min(thread_count(), len(items))
+    if workers <= 1:
         return [function(item) for item in items]
     with _blas().limit(limits=1), ThreadPoolExecutor(workers) as pool:
         return list(pool.map(function, items))
