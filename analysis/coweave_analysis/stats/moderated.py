@@ -47,7 +47,7 @@ class ModeratedTest:
 
 
 @dataclass(frozen=True, eq=False)
-class _Fits:
+class Fits:
     """Least squares per feature. `covariance` is unscaled: features by coefficients by coefficients."""
 
     effects: Floats
@@ -71,7 +71,7 @@ def moderated_test(
     column and reports what is left, which then means something else. Here the coefficient is missing.
     """
     tested = np.atleast_1d(coefficients)
-    fits = _fit(values, design_matrix, tested.tolist())
+    fits = fit_features(values, design_matrix, tested.tolist())
     variance = np.divide(fits.rss, fits.df, out=np.zeros_like(fits.rss), where=fits.df > 0)
     prior = fit_prior(variance, fits.df, fits.mean if trend else None)
     df = fits.df + prior.df
@@ -134,13 +134,13 @@ def _quadratic_form(effects: Floats, covariance: Floats) -> Floats:
     return form
 
 
-def _fit(values: Floats, design_matrix: Floats, tested: list[int]) -> _Fits:
-    """Fits are made in an orthonormal basis of the design, where normal equations lose no precision."""
+def fit_features(values: Floats, design_matrix: Floats, tested: list[int]) -> Fits:
+    """Least squares per feature, in an orthonormal basis where normal equations lose no precision."""
     n_samples, n_features = values.shape
     basis, triangle = np.linalg.qr(design_matrix)
     rank = basis.shape[1]
     contrasts = np.linalg.inv(triangle)[tested]
-    fits = _Fits(
+    fits = Fits(
         effects=np.empty((n_features, len(tested))),
         covariance=np.tile(contrasts @ contrasts.T, (n_features, 1, 1)),
         mean=np.empty(n_features),
@@ -165,7 +165,7 @@ def _fit(values: Floats, design_matrix: Floats, tested: list[int]) -> _Fits:
     return fits
 
 
-def _fit_with_gaps(rows: Floats, basis: Floats, contrasts: Floats) -> _Fits:
+def _fit_with_gaps(rows: Floats, basis: Floats, contrasts: Floats) -> Fits:
     """Features in rows, each with its own Gram matrix, all solved at once."""
     observed = ~np.isnan(rows)
     rows = np.where(observed, rows, 0.0)
@@ -179,7 +179,7 @@ def _fit_with_gaps(rows: Floats, basis: Floats, contrasts: Floats) -> _Fits:
     coordinates = np.einsum("fij,fj->fi", vectors, rotated * inverse)
     loadings = contrasts @ vectors
     unseen_share = np.sum(loadings**2 * ~seen[:, None, :], axis=2) / np.sum(contrasts**2, axis=1)
-    return _Fits(
+    return Fits(
         effects=np.where(unseen_share < _UNOBSERVED, coordinates @ contrasts.T, np.nan),
         covariance=(loadings * inverse[:, None, :]) @ loadings.transpose(0, 2, 1),
         mean=np.divide(rows.sum(axis=1), counts, out=np.full(len(rows), np.nan), where=counts > 0),
