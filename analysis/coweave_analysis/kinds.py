@@ -1,6 +1,7 @@
 """The job kinds, and the one way to check and run a spec of any of them."""
 
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, get_args
 
 from pydantic import Field, TypeAdapter
 
@@ -12,6 +13,13 @@ from coweave_analysis.specs import Inputs, JobSpec
 
 AnySpec = Annotated[WgcnaSpec, Field(discriminator="kind")]
 _SPECS: TypeAdapter[JobSpec] = TypeAdapter(AnySpec)
+
+
+def load_methods() -> None:
+    """Import every kind's numerical code, compiling it if need be, so that no job waits for that."""
+    union = get_args(AnySpec)[0]
+    for spec in get_args(union) or [union]:
+        import_module(spec.method_module)
 
 
 def parse_spec(fields: object) -> JobSpec:

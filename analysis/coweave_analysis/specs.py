@@ -6,7 +6,7 @@ The gateway imports every spec, so a spec's module imports its numerical code on
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -68,6 +68,9 @@ def _members(path: str, value: object) -> list[tuple[str, object]]:
 
 class JobSpec(Options):
     """The fields and the three duties of every job kind."""
+
+    #: The module that `run` imports, which a worker loads ahead of time.
+    method_module: ClassVar[str]
 
     kind: str
     seed: int = Field(0, ge=0, lt=2**63)

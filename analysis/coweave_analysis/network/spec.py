@@ -53,16 +53,28 @@ class NetworkSpec(MatrixSpec):
         return self.model_copy(update={"traits": traits})
 
     def memory_bytes(self, inputs: Inputs) -> int:
+        return self.values_bytes(inputs) + self.network_bytes(inputs)
+
+    def values_bytes(self, inputs: Inputs) -> int:
+        """The process, the copies of the matrix, and the tables."""
         joined = self.join(inputs)
-        n_samples = len(joined.positions) + len(joined.only_in_matrix)
-        p = min(joined.n_features, self.top_features or joined.n_features)
-        network = 1.3 * p * p * np.dtype(self.network.precision).itemsize
-        values = 8 * n_samples * (3 * joined.n_features + 4 * p + 4 * n_samples)
-        return int(_INTERPRETER_BYTES + network + values)
+        n, p = len(joined.positions) + len(joined.only_in_matrix), self._network_size(joined.n_features)
+        tests = 150 * p * len(self.traits or [])
+        return int(_INTERPRETER_BYTES + 8 * n * (3 * joined.n_features + 4 * p + 4 * n) + tests)
+
+    def network_bytes(self, inputs: Inputs) -> int:
+        """One features by features array, and the linkage's rows for clusters."""
+        p = self._network_size(self.join(inputs).n_features)
+        return (np.dtype(self.network.precision).itemsize + 1) * p * p
+
+    def _network_size(self, n_features: int) -> int:
+        return min(n_features, self.top_features or n_features)
 
 
 class WgcnaSpec(NetworkSpec):
     """Find co-expression modules, their hubs, and their associations with sample traits."""
+
+    method_module = "coweave_analysis.network.pipeline"
 
     kind: Literal["wgcna"]
 

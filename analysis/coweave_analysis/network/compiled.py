@@ -1,0 +1,30 @@
+"""How the network's inner loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered so that they vectorise, but NaN keeps its meaning.
+_FLAGS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+}
+
+
+def kernel(signature: str) -> Callable[[Function], Function]:
+    """Compile at import, or load from the cache, for both precisions.
+
+    In the signature, `real` stands for either float type and `bits` for the integer of its width.
+    """
+    forms = (signature.replace("real", f"f{width}").replace("bits", f"i{width}") for width in (4, 8))
+    return cast(Callable[[Function], Function], njit(list(dict.fromkeys(forms)), **_FLAGS))
+
+
+def helper(function: Function) -> Function:
+    """For a function that only kernels call. It must be in their file, which is what the cache watches."""
+    return njit(**_FLAGS)(function)
