@@ -18,7 +18,7 @@ MAX_LEVELS = 12
 _CONTROLS = (
     *("control", "controls", "ctrl", "ctl", "con", "normal", "healthy", "non-tumor", "non-tumour", "nc"),
     *("wt", "wild type", "wild-type", "wildtype", "untreated", "vehicle", "placebo", "mock", "sham"),
-    *("baseline", "unaffected", "negative", "no", "false"),
+    *("baseline", "unaffected", "negative", "no", "false", "low"),
 )
 
 

@@ -17,7 +17,7 @@ def spread(values: Floats, measure: Literal["sd", "mad"] = "sd") -> Floats:
         block = values[:, start : start + step]
         counts = (~np.isnan(block)).sum(axis=0)
         if measure == "mad":
-            found = _median(np.abs(block - _median(block, counts)), counts)
+            found = observed_median(np.abs(block - observed_median(block, counts)), counts)
         else:
             deviations = block - np.nansum(block, axis=0) / np.maximum(counts, 1)
             found = np.sqrt(np.nansum(deviations**2, axis=0) / np.maximum(counts - 1, 1))
@@ -25,7 +25,7 @@ def spread(values: Floats, measure: Literal["sd", "mad"] = "sd") -> Floats:
     return result
 
 
-def _median(block: Floats, counts: Ints) -> Floats:
+def observed_median(block: Floats, counts: Ints) -> Floats:
     # Gaps sort last. This is many times faster than `nanmedian`, and silent on an empty feature.
     middle = np.stack([np.maximum(counts - 1, 0) // 2, counts // 2])
     return np.take_along_axis(np.sort(block, axis=0), middle, axis=0).mean(axis=0)

@@ -17,6 +17,8 @@ from coweave_analysis.results import Result
 #: A spec's data sets, each under the id or path that the spec gives for it.
 Inputs = Mapping[str, Dataset]
 D = TypeVar("D", bound=Dataset)
+#: The memory of a job's process before it loads any data.
+INTERPRETER_BYTES = 300_000_000
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from coweave_analysis.joining import Join, join_samples
 from coweave_analysis.progress import Run
 from coweave_analysis.scales import Transform, automatic_transform
 from coweave_analysis.specs import Inputs, JobSpec, Name, Refers, take
-from coweave_analysis.transforms import apply_transform
+from coweave_analysis.transforms import apply_transform, check_transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +45,9 @@ class MatrixSpec(JobSpec):
         else:
             table = take(inputs, self.samples, SampleTable)
         joined = join_samples(outline, table)
-        # Columns that are no sample may be what hid the scale, so then only the job can tell.
-        if self.transform == "auto" and not joined.turned and not joined.only_in_matrix:
+        check_transform(outline, self.transform)
+        # Columns that are left out may be what hid the scale, so then only the job can tell.
+        if self.transform == "auto" and not (joined.turned or joined.only_in_matrix or self.exclude_samples):
             automatic_transform(outline.scale)
         return joined
 

@@ -11,10 +11,8 @@ from coweave_analysis.network.options import NetworkOptions
 from coweave_analysis.network.traits import choose_traits
 from coweave_analysis.progress import Run
 from coweave_analysis.results import Result
-from coweave_analysis.specs import Inputs, Name
+from coweave_analysis.specs import INTERPRETER_BYTES, Inputs, Name
 from coweave_analysis.study import MatrixSpec
-
-_INTERPRETER_BYTES = 300e6
 
 
 class NetworkSpec(MatrixSpec):
@@ -60,7 +58,7 @@ class NetworkSpec(MatrixSpec):
         joined = self.join(inputs)
         n, p = len(joined.positions) + len(joined.only_in_matrix), self._network_size(joined.n_features)
         tests = 150 * p * len(self.traits or [])
-        return int(_INTERPRETER_BYTES + 8 * n * (3 * joined.n_features + 4 * p + 4 * n) + tests)
+        return int(INTERPRETER_BYTES + 8 * n * (3 * joined.n_features + 4 * p + 4 * n) + tests)
 
     def network_bytes(self, inputs: Inputs) -> int:
         """One features by features array, and the linkage's rows for clusters."""
