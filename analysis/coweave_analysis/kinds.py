@@ -5,13 +5,14 @@ from typing import Annotated, get_args
 
 from pydantic import Field, TypeAdapter
 
+from coweave_analysis.causal.spec import CausalWgcnaSpec
 from coweave_analysis.errors import InputError
 from coweave_analysis.network.spec import WgcnaSpec
 from coweave_analysis.progress import Run
 from coweave_analysis.results import Result
 from coweave_analysis.specs import Inputs, JobSpec
 
-AnySpec = Annotated[WgcnaSpec, Field(discriminator="kind")]
+AnySpec = Annotated[WgcnaSpec | CausalWgcnaSpec, Field(discriminator="kind")]
 _SPECS: TypeAdapter[JobSpec] = TypeAdapter(AnySpec)
 
 
