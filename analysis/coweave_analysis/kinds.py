@@ -6,13 +6,19 @@ from typing import Annotated, get_args
 from pydantic import Field, TypeAdapter
 
 from coweave_analysis.causal.spec import CausalWgcnaSpec
+from coweave_analysis.confounders.spec import ConfoundersSpec
+from coweave_analysis.differential.spec import DifferentialSpec
 from coweave_analysis.errors import InputError
 from coweave_analysis.network.spec import WgcnaSpec
+from coweave_analysis.preprocess.spec import PreprocessSpec
 from coweave_analysis.progress import Run
 from coweave_analysis.results import Result
 from coweave_analysis.specs import Inputs, JobSpec
 
-AnySpec = Annotated[WgcnaSpec | CausalWgcnaSpec, Field(discriminator="kind")]
+AnySpec = Annotated[
+    WgcnaSpec | CausalWgcnaSpec | PreprocessSpec | ConfoundersSpec | DifferentialSpec,
+    Field(discriminator="kind"),
+]
 _SPECS: TypeAdapter[JobSpec] = TypeAdapter(AnySpec)
 
 

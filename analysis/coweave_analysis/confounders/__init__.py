@@ -1,0 +1,1 @@
+"""The `confounders` job kind: which sample variables move the features."""

@@ -1,0 +1,1 @@
+"""The `differential` job kind: features and regions that differ with a phenotype."""

@@ -1,0 +1,1 @@
+"""The `preprocess` job kind: steps that make new data sets from others."""
