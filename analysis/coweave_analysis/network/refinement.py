@@ -1,5 +1,7 @@
 """After the tree cut: dropping weak members by kME, and merging close modules."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 from scipy.spatial.distance import squareform
@@ -16,15 +18,15 @@ from coweave_analysis.network.tree_cut import number_by_size
 def refine(labels: Ints, scored: Scored, eigengenes: Eigengenes, options: NetworkOptions) -> Ints:
     """The tree cut's modules as the recipe finishes them."""
     if options.recipe == "stepwise":
-        return _merge(labels, eigengenes, options.merge_height, None)
+        return _merge(labels, eigengenes, options.merge_height, None, color_name)
     if labels.any():
         membership = correlate(scored, scored.alike(eigengenes.matrix(labels, module_numbers(labels))))
         if options.network_type == "unsigned":
             membership = np.abs(membership)
         labels = _trim(labels, membership, options)
         labels = _reassign(labels, membership, scored.scores.shape[1], options)
-    labels = _merge(labels, eigengenes, options.merge_height, scored)
-    return number_by_size(labels, sorted(module_numbers(labels), key=color_name))
+    labels = _merge(labels, eigengenes, options.merge_height, scored, int)
+    return number_by_size(labels, module_numbers(labels))
 
 
 def _trim(labels: Ints, membership: Floats, options: NetworkOptions) -> Ints:
@@ -54,9 +56,18 @@ def _reassign(labels: Ints, membership: Floats, n_samples: int, options: Network
     return np.where(staying[moved] < options.min_module_size, 0, moved)
 
 
-def _merge(labels: Ints, eigengenes: Eigengenes, height: float, measure: Scored | None) -> Ints:
-    """Merge until no eigengenes join at `height` or below, correlated as `measure` is, else by Pearson."""
-    while len(modules := sorted(module_numbers(labels), key=color_name)) > 1:
+def _merge(
+    labels: Ints,
+    eigengenes: Eigengenes,
+    height: float,
+    measure: Scored | None,
+    name: Callable[[int], str | int],
+) -> Ints:
+    """Merge until no eigengenes join at `height` or below, correlated as `measure` is, else by Pearson.
+
+    Which number a merged module keeps depends on the modules' order: R sorts them by `name`.
+    """
+    while len(modules := sorted(module_numbers(labels), key=name)) > 1:
         vectors = eigengenes.matrix(labels, modules)
         pearson_tree = _tree(vectors.T @ vectors)
         tree = _tree(correlate(measure.alike(vectors))) if measure else pearson_tree
