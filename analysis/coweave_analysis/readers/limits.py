@@ -10,10 +10,16 @@ MAX_DECOMPRESSED_BYTES = 10 * 2**30
 MAX_CELLS = 500_000_000
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1_000_000
+MAX_LINE_BYTES = 32 * 2**20
+#: Lines of titles, comments and descriptions above a table.
+MAX_HEAD_LINES = 100_000
 #: Cells of a sample table, annotation table or gene set file, which are held as text.
 MAX_TABLE_CELLS = 60_000_000
-#: Cells of one sheet of a workbook, which can only be loaded whole.
+MAX_TEXT_BYTES = 2**31 - 1
+MAX_TABLE_COLUMNS = 10_000
+#: A workbook can only be loaded whole: the cells of one sheet, and its bytes once unpacked.
 MAX_SHEET_CELLS = 20_000_000
+MAX_WORKBOOK_BYTES = 2**30
 MAX_ZIP_MEMBERS = 20_000
 
 

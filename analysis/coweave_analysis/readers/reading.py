@@ -1,15 +1,37 @@
 """From a file to a data set."""
 
+import shutil
+import tempfile
+import zipfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO
 
-import pandas as pd
-
-from coweave_analysis.datasets import Annotation, ColumnType, Dataset, DatasetKind, Matrix, SampleTable
+from coweave_analysis.datasets import Dataset, DatasetKind, Matrix, SampleTable
 from coweave_analysis.errors import InputError
+from coweave_analysis.readers import archive, gene_sets, limits
+from coweave_analysis.readers.delimited import DelimitedSheet
+from coweave_analysis.readers.head import DELIMITERS, Head
+from coweave_analysis.readers.matrix import read_matrix
 from coweave_analysis.readers.options import ReadOptions
+from coweave_analysis.readers.parquet import ParquetSheet
+from coweave_analysis.readers.sheet import Sheet
+from coweave_analysis.readers.source import (
+    Allowance,
+    Container,
+    Request,
+    Text,
+    container_of,
+    decompressor,
+    library_faults,
+    unpacked,
+)
+from coweave_analysis.readers.tables import read_annotation, read_samples
+from coweave_analysis.readers.workbook import workbook_head
 
 _DEFAULTS = ReadOptions()
+#: A data set, and the sample table that its file held beside it.
+Found = tuple[Dataset, SampleTable | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,32 +50,89 @@ def read_file(
     options: ReadOptions = _DEFAULTS,
     samples: SampleTable | None = None,
 ) -> Reading:
-    """Read a comma- or tab-separated file, plain or gzipped. Raises `InputError`."""
-    with Path(path).open("rb") as file:
-        compression = "gzip" if file.read(2) == b"\x1f\x8b" else None
-    try:
-        commas = pd.read_csv(path, compression=compression, nrows=0).shape[1] > 1
-        cells = pd.read_csv(path, compression=compression, sep="," if commas else "\t", dtype=str)
-    except (ValueError, OSError, EOFError) as error:
-        raise InputError(f"The file cannot be read: {error}", code="unreadable_file") from error
-    numbered = kind == "samples" and cells.columns[0] == "Unnamed: 0" and cells.iloc[0, 0] == "1"
-    cells = cells.set_index(options.id_column or cells.columns[int(numbered)]).iloc[:, int(numbered) :]
-    numbers = cells.apply(pd.to_numeric, errors="coerce").astype(float)
-    text = [name for name in cells if numbers[name].count() < cells[name].count()]
-    frame = numbers.assign(**{name: cells[name] for name in text})
-    if kind == "annotation":
-        return Reading(Annotation(frame=frame))
-    if kind == "samples":
-        types: dict[str, ColumnType] = {
-            name: "continuous"
-            if name not in text
-            else "categorical"
-            if cells[name].nunique() < 13
-            else "text"
-            for name in cells
-        }
-        return Reading(SampleTable(frame=frame, types=types))
-    start = cells.columns.get_loc(text[-1]) + 1 if text else 0
-    start += cells.columns[start:].str.contains("(?i)position|chromosome").sum()
-    matrix = Matrix.from_frame(frame.iloc[:, start:], scale=options.scale)
-    return Reading(replace(matrix, annotation=frame.iloc[:, :start]))
+    """Read a file as a data set of `kind`. Every fault of the file raises `InputError`.
+
+    The format is told from the content; `filename` only names the sample of a file that has just one.
+    `samples` settles which way round a matrix is, and which of its columns are samples.
+    """
+    size = path.stat().st_size
+    limits.require_within(size, limits.MAX_BYTES, "bytes")
+    with path.open("rb") as file:
+        request = Request(kind, filename, options, samples, size * (4 if decompressor(file.peek()) else 1))
+        dataset, traits = _read_stream(file, request, Allowance(), in_zip=False)
+    notes = tuple(dict.fromkeys(request.notes))
+    companions: dict[str, Dataset] = {"samples": replace(traits, notes=notes)} if traits else {}
+    return Reading(replace(dataset, notes=notes), companions)
+
+
+def _read_stream(file: IO[bytes], request: Request, allowance: Allowance, *, in_zip: bool) -> Found:
+    stream, compressed = unpacked(file, allowance)
+    container = container_of(stream.peek())
+    if container == "text":
+        head = Head(Text.decode(stream, request))
+        request.note(f"Cells are separated by {DELIMITERS[head.delimiter]}.")
+        return _read_head(head, request)
+    if not in_zip and not compressed:
+        file.seek(0)
+        return _read_container(container, file, request, in_zip=False)
+    # These formats are read out of order, which a compressed stream does not allow.
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+        return _read_container(container, copy, request, in_zip=in_zip)
+
+
+def _read_container(container: Container, file: IO[bytes], request: Request, *, in_zip: bool) -> Found:
+    if container == "parquet":
+        return _read_sheet(ParquetSheet(file, request), request)
+    if container == "hdf5":
+        from coweave_analysis.readers.anndata import read_anndata  # h5py is slow to import and seldom needed
+
+        return read_anndata(file, request)
+    if container == "zip":
+        with library_faults("a zip"):
+            opened = zipfile.ZipFile(file)
+        if not archive.is_workbook(opened):
+            if in_zip:
+                raise InputError("A zip within a zip is not read. Unpack it.", code="unsupported_format")
+            return _read_zip(opened, request)
+        file.seek(0)
+    return _read_head(workbook_head(file, request), request)
+
+
+def _read_zip(opened: zipfile.ZipFile, request: Request) -> Found:
+    allowance = Allowance()
+
+    def read(member: zipfile.ZipInfo, inner: Request) -> Found:
+        with library_faults("a zip without a password"):
+            file = opened.open(member)
+        with file:
+            return _read_stream(file, inner, allowance, in_zip=True)
+
+    def read_part(member: zipfile.ZipInfo, inner: Request) -> Matrix:
+        part = read(member, inner)[0]
+        assert isinstance(part, Matrix)
+        return part
+
+    members = archive.data_members(opened, request)
+    if len(members) > 1:
+        return archive.join_members(members, read_part, request), None
+    request.note(f"Read {members[0].filename!r} from the zip.")
+    return read(
+        members[0], replace(request, filename=members[0].filename, expected_bytes=members[0].file_size)
+    )
+
+
+def _read_head(head: Head, request: Request) -> Found:
+    if request.kind == "gene_sets" and not gene_sets.is_member_table(head):
+        return gene_sets.read_gmt(head, request), None
+    return _read_sheet(DelimitedSheet(head, request), request)
+
+
+def _read_sheet(sheet: Sheet, request: Request) -> Found:
+    if request.kind == "gene_sets":
+        return gene_sets.read_member_table(sheet, request), None
+    request.notes.extend(sheet.style.notes())
+    if request.kind == "matrix":
+        return read_matrix(sheet, request)
+    return (read_samples if request.kind == "samples" else read_annotation)(sheet, request), None
