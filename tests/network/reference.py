@@ -68,8 +68,8 @@ def r_script(folder, cases):
         write_for_r(values, folder / f"{number}.csv")
     (folder / "options.json").write_text(json.dumps([options.model_dump() for _, options in cases]))
     return Path(__file__).with_name("modules.R").read_text() + (
-        "options <- jsonlite::read_json('options.json')\n"
-        "found <- Map(function(i, o) r_modules(read.csv(paste0(i, '.csv')), o), seq_along(options), options)\n"
+        "o <- jsonlite::read_json('options.json')\n"
+        "found <- lapply(seq_along(o), function(i) r_modules(read.csv(paste0(i, '.csv')), o[[i]]))\n"
         "jsonlite::write_json(found, 'modules.json')\n"
     )
 
