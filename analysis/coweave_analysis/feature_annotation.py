@@ -81,7 +81,7 @@ def rows_about(annotation: pd.DataFrame, features: pd.Index) -> pd.DataFrame:
 
 def as_text(values: pd.Series) -> pd.Series:
     """Ids as they were written, even where the column was read as numbers."""
-    return values.convert_dtypes(infer_objects=False, convert_string=False).astype("str").str.strip()
+    return (values.convert_dtypes() if values.dtype.kind == "f" else values).astype("str").str.strip()
 
 
 def as_numbers(values: pd.Series) -> pd.Series:

@@ -72,11 +72,17 @@ def infer_scale(values: Floats) -> Scale:
         return "unknown" if negative or _partly_logged(candidates, inspected) else "linear"
     if negative:
         return "unknown" if whole else "log"
-    if extremes.max() <= 1:
-        return "proportions"
+    return "proportions" if extremes.max() <= 1 else _small_scale(inspected, highest, few)
+
+
+def _small_scale(inspected: Floats, highest: Floats, few: int) -> Scale:
+    """Values that are small enough to be logs are taken as logs, unless their shape says otherwise."""
+    observed = inspected[~np.isnan(inspected)]
     # Estimated counts are mostly whole. Logs of small counts are too (1, 2, 3), so those are passed over.
     estimated_counts = (observed > 4).sum() >= 20 and _whole_share(observed[observed > 4]) > 0.6
-    return "linear" if estimated_counts or varies_by_factors(inspected) else "log"
+    # Logs pass 25 only in mass spectrometry, where none is small. FPKM is mostly small, with a long tail.
+    long_tail = np.count_nonzero(highest > 25) >= few and np.quantile(observed[observed > 0], 0.25) < 2
+    return "linear" if estimated_counts or long_tail or varies_by_factors(inspected) else "log"
 
 
 def varies_by_factors(values: Floats) -> bool:

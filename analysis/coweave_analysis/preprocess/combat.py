@@ -12,7 +12,7 @@ from coweave_analysis.threads import in_threads
 _TOLERANCE = 1e-6
 _MAX_ROUNDS = 1000
 #: A batch's sum of squares below this share of its squared mean is rounding error.
-_CONSTANT = 1e-24
+_CONSTANT = 1e-22
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +59,14 @@ def combat(
     with np.errstate(divide="ignore", invalid="ignore"):
         baseline = slice(None) if reference is None else [reference]
         observed = counts[baseline].sum(axis=0)
-        centre = (counts * np.where(counts > 0, means, 0))[baseline].sum(axis=0) / observed
+        weights = (members.sum(axis=0)[:, None] * (counts > 0))[baseline]
+        centre = np.nansum(weights * means[baseline], axis=0) / weights.sum(axis=0)
         # sva divides by n for a complete matrix, and by n - 1 for every feature once there is any gap.
         gaps = counts.sum() < values.size
         sd = np.sqrt(squares[baseline].sum(axis=0) / (observed - gaps))
-    usable = ~moments.constant & (sd > 0) & np.isfinite(centre) & np.isfinite(moments.slopes).all(axis=0)
+        # A feature that the model fits exactly has an SD of rounding error, and would swamp the priors.
+        varies = (observed > 1) & (sd**2 > _CONSTANT * np.nansum(means**2, axis=0))
+    usable = varies & ~moments.constant & np.isfinite(centre) & np.isfinite(moments.slopes).all(axis=0)
     usable &= ~(np.isnan(means) & (counts > 0)).any(axis=0)
 
     shift, spread = np.zeros_like(means), np.ones_like(means)

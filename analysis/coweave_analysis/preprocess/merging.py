@@ -85,8 +85,8 @@ def _common_scale(scales: list[Scale | None]) -> Scale | None:
     if set(scales) == set(LOGGED):
         return "log"
     raise InputError(
-        f"The matrices are on different scales: {listing(scales, 12)}. Begin with an auto_transform step "
-        "and a merge step; or if they are on one scale, give it in the job's scale.",
+        f"The matrices are on different scales: {listing(scales, 12)}. Begin with the steps "
+        "auto_transform and merge; or if they are on one scale, give it in the job's scale.",
         code="wrong_scale",
     )
 

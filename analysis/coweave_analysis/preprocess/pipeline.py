@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coweave_analysis.datasets import Dataset, Layout, Matrix, SampleTable
+from coweave_analysis.datasets import Dataset, Matrix, SampleTable
 from coweave_analysis.errors import listing
 from coweave_analysis.preprocess.merging import Merge
 from coweave_analysis.preprocess.quality import Quality, assess, quality_tables
@@ -115,12 +115,7 @@ def _assess(part: _Part, run: Run, share: float) -> Quality:
 def _load(spec: PreprocessSpec, inputs: Inputs, matrix_id: str, samples_id: str | None, run: Run) -> _Part:
     joined = spec.join(inputs, matrix_id, samples_id)
     matrix = joined.apply(take(inputs, matrix_id, Matrix), run)
-    matrix = replace(
-        matrix,
-        scale=spec.scale or current_scale(matrix),
-        scale_source="declared",
-        layout=Layout(settled=True),
-    )
+    matrix = replace(matrix, scale=spec.scale or current_scale(matrix), scale_source="declared")
     if matrix.scale == "intensities" and (zeros := matrix.values == 0).any():
         matrix = replace(matrix, values=np.where(zeros, np.nan, matrix.values))
     table = joined.table
