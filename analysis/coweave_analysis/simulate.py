@@ -11,7 +11,7 @@ from coweave_analysis.arrays import Floats
 _N_SAMPLES = 300
 _N_FEATURES = 2000
 _CAUSAL_SIZE, _RESPONDING_SIZE = 120, 160
-_BYSTANDER_SIZES = (300, 220, 90, 60)
+_BYSTANDER_SIZES = (480, 350, 240, 90, 60)
 _N_DRIVERS = 3
 
 
@@ -38,7 +38,7 @@ def demo_study(seed: int = 0) -> DemoStudy:
         genotype -> causal module -> three drivers -> glucose -> responding module
                                               diet ->
 
-    Age and sex act on both modules and on glucose. Four more modules, and the features in no module, have
+    Age and sex act on both modules and on glucose. Five more modules, and the features in no module, have
     no link to glucose. Correlation alone cannot tell the two modules apart; the genotype and the randomised
     diet can, because each enters the chain at a known place.
     """

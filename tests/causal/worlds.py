@@ -6,8 +6,10 @@ import numpy as np
 from scipy.special import expit
 
 from coweave_analysis.causal.anchors import Anchors
+from coweave_analysis.causal.bootstrap import mediate, resample_counts
 from coweave_analysis.causal.direction import decide_direction
 from coweave_analysis.causal.instruments import weigh_anchors
+from coweave_analysis.causal.module import both_chains
 from coweave_analysis.causal.roles import assign_roles
 from coweave_analysis.network.eigengenes import eigengene
 from coweave_analysis.stats.components import standardise
@@ -85,3 +87,26 @@ def directions(name, runs, rng, **options):
         evidence = weigh_anchors(anchors, module, world.phenotype, world.confounder, alpha=0.05)
         found.append(decide_direction(None, evidence, None).direction)
     return np.array(found)
+
+
+def coverage(direction, runs, rng, *, binary, n=200, resamples=1000):
+    """Per run: whether the intervals of the NIE and the NDE hold their true values, 0.2 and 0.3."""
+    covered = []
+    for _ in range(runs):
+        confounder = rng.normal(size=n)
+        if binary and direction == "reverse":
+            source = 1.0 * (rng.random(n) < expit(0.8 * confounder))
+        else:
+            source = scaled(0.4 * confounder + rng.normal(size=n))
+        feature = 0.5 * source + 0.3 * confounder + rng.normal(size=n)
+        eta = 0.3 * source + 0.4 * feature + 0.3 * confounder
+        logistic = binary and direction == "forward"
+        target = 1.0 * (rng.random(n) < expit(eta)) if logistic else eta + rng.normal(size=n)
+        ends, unit = (
+            ((source, target), 1) if direction == "forward" else ((target, source), target.std(ddof=1))
+        )
+        chain = both_chains(*ends, confounder[:, None], binary=binary, interaction=False, cap=10)[direction]
+        found = mediate(chain, feature[:, None], resample_counts(rng.integers(2**32), range(resamples), n))
+        truths = ((found.indirect, 0.2 / unit), (found.direct, 0.3 / unit))
+        covered.append([effect.low[0] < truth < effect.high[0] for effect, truth in truths])
+    return np.transpose(covered)

@@ -19,12 +19,13 @@ from coweave_analysis.network.imputation import impute_by_neighbours
 from coweave_analysis.progress import Advance, Run
 
 MAX_IMPUTED_SHARE = 0.2
-#: In a smaller module a feature is so much of the eigengene that the two cannot be told apart.
-MIN_FEATURES = 5
+#: In a small module a feature with a link of its own shifts the components, and so lends the link to the
+#: others. Below the first size most direct calls would be false; below the second, more than alpha are.
+MIN_FEATURES, FEW_FEATURES = 10, 30
 #: Samples beyond the confounders' columns: below the first there is no mediation, below the second a warning.
 MIN_SAMPLES, FEW_SAMPLES = 10, 40
 _FEW_IN_GROUP = 10
-_CALL_ORDER = {"direct": 0, "linked": 1, "follower": 2}
+_ROLE_ORDER = {"direct": 0, "linked": 1, "follower": 2}
 
 
 @dataclass(eq=False)
@@ -77,7 +78,7 @@ def find_mediators(
             advance=_between(advance, start, end),
         )
         frame = result.frame.assign(module=module, imputed_share=test.imputed_share.to_numpy())
-        found.frames.append(frame.iloc[np.lexsort((frame.link_p, frame.role.map(_CALL_ORDER)))])
+        found.frames.append(frame.iloc[np.lexsort((frame.link_p, frame.role.map(_ROLE_ORDER)))])
         found.modules[module] = _module_columns(result)
     _warn_of_omissions(found, skipped, run)
     _warn_of_fits(results, found, len(cohort.phenotype), spec, run)
@@ -151,6 +152,15 @@ def _warn_of_omissions(found: Mediators, skipped: list[int], run: Run) -> None:
             f"Mediation was not run in modules {listing(skipped)}, which have fewer than {MIN_FEATURES} "
             "usable features.",
             "See their features in feature_tests, or use larger modules.",
+        )
+    if small := [
+        module for module, columns in found.modules.items() if columns["n_mediators"] < FEW_FEATURES
+    ]:
+        run.warn(
+            "small_module",
+            f"Modules {listing(small)} have fewer than {FEW_FEATURES} usable features. There, false direct "
+            "links can be up to three times as common as alpha.",
+            "Confirm their direct features in other data, or use larger modules.",
         )
 
 

@@ -74,7 +74,7 @@ def mediate_module(
         "differential": differential,
     }
     for name, chain in chains.items():
-        described = _effect_columns(results[name])
+        described = effect_columns(results[name])
         given = (chain.source.values, chain.confounders.T)
         described["sensitivity"] = partial_correlations(values, chain.target.values, *given)
         columns |= {f"{name}_{key}": column for key, column in described.items()}
@@ -85,7 +85,8 @@ def mediate_module(
     return ModuleMediation(pd.DataFrame(columns), roles.n_components, results)
 
 
-def _effect_columns(result: Mediation) -> dict[str, np.ndarray]:
+def effect_columns(result: Mediation) -> dict[str, np.ndarray]:
+    """One direction's effects, the proportion mediated and the kind of mediation."""
     indirect, direct = result.indirect, result.direct
     one_sign = indirect.value * direct.value > 0
     total = np.where(one_sign, indirect.value + direct.value, np.nan)

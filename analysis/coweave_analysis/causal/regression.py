@@ -1,12 +1,12 @@
 """Weighted least squares for a stack of resamples at once.
 
-Samples run along the last axis here. Every product is taken per resample, so a resample's numbers do not
-depend on which others share its stack.
+Samples run along the last axis here. A resample's numbers do not depend on which others share its stack.
 """
 
 import numpy as np
 
 from coweave_analysis.arrays import Floats
+from coweave_analysis.network.compiled import kernel
 
 #: A standardised column with less variance left than this is determined by the columns before it.
 ALIASED = 1e-10
@@ -55,7 +55,34 @@ class Projection:
 
 def moments(rows: Floats, features: Floats) -> Floats:
     """Resamples by rows by features: each row's sum of products with each feature (features by samples)."""
-    return rows @ features.T
+    flat = np.ascontiguousarray(rows).reshape(-1, rows.shape[2])
+    sums = np.empty((len(flat), len(features)))
+    _sum_products(flat, np.ascontiguousarray(features), sums)
+    return sums.reshape(*rows.shape[:2], len(features))
+
+
+@kernel("void(f8[:, ::1], f8[:, ::1], f8[:, ::1])")
+def _sum_products(rows: Floats, features: Floats, sums: Floats) -> None:
+    """`rows @ features.T`, in tiles of three by three that repeat the last row or feature at the edges.
+
+    The BLAS is several times slower on one resample's few rows, and on many resamples at once it rounds a
+    sum differently according to where it falls. Here every sum comes from the same loop.
+    """
+    last_row, last_feature = len(rows) - 1, len(features) - 1
+    for a in range(0, len(rows), 3):
+        b, c = min(a + 1, last_row), min(a + 2, last_row)
+        for x in range(0, len(features), 3):
+            y, z = min(x + 1, last_feature), min(x + 2, last_feature)
+            ax = ay = az = bx = by = bz = cx = cy = cz = 0.0
+            for i in range(rows.shape[1]):
+                ra, rb, rc = rows[a, i], rows[b, i], rows[c, i]
+                fx, fy, fz = features[x, i], features[y, i], features[z, i]
+                ax, ay, az = ax + ra * fx, ay + ra * fy, az + ra * fz
+                bx, by, bz = bx + rb * fx, by + rb * fy, bz + rb * fz
+                cx, cy, cz = cx + rc * fx, cy + rc * fy, cz + rc * fz
+            sums[a, x], sums[a, y], sums[a, z] = ax, ay, az
+            sums[b, x], sums[b, y], sums[b, z] = bx, by, bz
+            sums[c, x], sums[c, y], sums[c, z] = cx, cy, cz
 
 
 def inner(first: Floats, second: Floats) -> Floats:
