@@ -1,0 +1,189 @@
+"""Running a spec on files, with no service."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from coweave_analysis import export
+from coweave_analysis.dataset_files import content_frame, load_dataset, save_dataset
+from coweave_analysis.datasets import Annotation, Dataset, SampleTable
+from coweave_analysis.errors import InputError, suggestion
+from coweave_analysis.kinds import check_job, run_job
+from coweave_analysis.progress import Run
+from coweave_analysis.readers.options import ReadOptions
+from coweave_analysis.readers.reading import read_file
+from coweave_analysis.results import Result
+from coweave_analysis.specs import JobSpec, Reference
+from coweave_analysis.validation import require_kind
+
+RESULT_FILE = "result.json"
+#: Beside the files that a later run may read, their stored data sets, each under its file's checksum.
+#: These keep what CSV cannot (scale, column types, lineage, exact ids), and lapse if the file is edited.
+_STORED = ".datasets"
+
+
+def checksum(*paths: Path) -> str:
+    """The SHA-256 of the files' bytes, one after another."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def modules_of(result: Result) -> Annotation | None:
+    """A result's modules, as the input that a later job's `modules` field takes."""
+    table = result.tables.get("modules")
+    return Annotation(frame=table.frame.set_index("feature")) if table else None
+
+
+@dataclass
+class Files:
+    """A spec's inputs as they were read, and their provenance by field."""
+
+    inputs: dict[str, Dataset] = field(default_factory=dict)
+    provenance: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def read_inputs(spec: JobSpec, folder: Path, options: Mapping[str, ReadOptions]) -> Files:
+    """Read the files that a spec names, relative to `folder`. `options` are keyed by the spec's field."""
+    references = sorted(spec.references(), key=lambda reference: reference.kind != "samples")
+    fields = [reference.field for reference in references]
+    for name in options.keys() - fields:
+        message = f"Reading options are given for {name!r}, which names no file. {suggestion(name, fields)}"
+        raise InputError(message, code="unknown_field", field=name)
+    files = Files()
+    for reference in references:
+        path = _locate(reference, folder)
+        sha256 = checksum(path)
+        table = next((known for known in files.inputs.values() if isinstance(known, SampleTable)), None)
+        if reference.target not in files.inputs:
+            files.inputs[reference.target] = _read(
+                reference, path, sha256, options.get(reference.field), table
+            )
+        dataset = files.inputs[reference.target]
+        require_kind(reference, dataset.kind)
+        files.provenance[reference.field] = {
+            "path": str(path),
+            "sha256": sha256,
+            "notes": list(dataset.notes),
+        }
+    return files
+
+
+def run_files(
+    spec: JobSpec,
+    out: Path,
+    *,
+    memory_limit: int,
+    folder: Path = Path(),
+    options: Mapping[str, ReadOptions] | None = None,
+    format: export.TableFormat = "csv",
+    run: Run | None = None,
+) -> dict[str, Any]:
+    """Run a spec whose data sets are paths, and write its tables and `result.json` into `out`.
+
+    Returns what `result.json` holds. An earlier result in `out` is replaced once the new one is complete.
+    """
+    files = read_inputs(spec, folder, options or {})
+    resolved = check_job(spec, files.inputs, memory_limit=memory_limit)
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out, prefix=".draft-") as scratch:
+        draft = Path(scratch)
+        result = run_job(resolved, files.inputs, run)
+        written = list(_write_outputs(result, draft, format))
+        paths = {key: str((out / f"{key}.csv").resolve()) for key in result.datasets}
+        described = export.describe_result(result)
+        document = {
+            "spec": resolved.model_dump(mode="json"),
+            **described,
+            "summary": described["summary"] | paths,
+            "files": written,
+            "provenance": {"inputs": files.provenance, "seed": resolved.seed, "versions": export.versions()},
+        }
+        (draft / RESULT_FILE).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+        _publish(draft, out, inputs=[Path(entry["path"]) for entry in files.provenance.values()])
+    return document
+
+
+def _locate(reference: Reference, folder: Path) -> Path:
+    path = (folder / Path(reference.target).expanduser()).resolve()
+    if reference.kind == "modules" and path.is_dir():
+        path /= next((name for name in _earlier_files(path) if Path(name).stem == "modules"), "modules.csv")
+    if not path.is_file():
+        raise InputError(
+            f"{reference.field} is {reference.target!r}, but there is no file {path}. "
+            "Paths are relative to the spec's folder.",
+            code="file_not_found",
+            field=reference.field,
+        )
+    return path
+
+
+def _read(
+    reference: Reference, path: Path, sha256: str, options: ReadOptions | None, table: SampleTable | None
+) -> Dataset:
+    stored = path.parent / _STORED / sha256
+    if options is None and stored.is_dir():
+        return load_dataset(stored)
+    kind = "annotation" if reference.kind == "modules" else reference.kind
+    try:
+        samples = table if kind == "matrix" else None
+        reading = read_file(
+            path, kind=kind, filename=path.name, options=options or ReadOptions(), samples=samples
+        )
+    except InputError as error:
+        at = f"{reference.field}.{error.field}" if error.field else reference.field
+        raise InputError(f"{path.name}: {error.message}", code=error.code, field=at) from None
+    return reading.dataset
+
+
+def _write_outputs(result: Result, folder: Path, format: export.TableFormat) -> Iterator[str]:
+    """Write the tables in `format` and the new data sets as CSV, and yield the files' names."""
+
+    def write(name: str, frame: pd.DataFrame, format: export.TableFormat, dataset: Dataset | None) -> str:
+        path = folder / f"{name}.{format}"
+        export.write_table(export.to_arrow(frame), path, format)
+        if dataset:
+            save_dataset(dataset, folder / _STORED / checksum(path))
+        return path.name
+
+    for name, table in result.tables.items():
+        yield write(name, table.frame, format, modules_of(result) if name == "modules" else None)
+    for key, dataset in result.datasets.items():
+        yield write(key, content_frame(dataset), "csv", dataset)
+
+
+def _earlier_files(out: Path) -> list[str]:
+    """The files of the result that is in a folder, if one is."""
+    try:
+        return [Path(name).name for name in json.loads((out / RESULT_FILE).read_bytes())["files"]]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return []
+
+
+def _publish(draft: Path, out: Path, inputs: list[Path]) -> None:
+    """Move a result into place, leaving no table of an earlier one, and touching no other file."""
+    earlier = _earlier_files(out)
+    ours = {*earlier, RESULT_FILE, _STORED}
+    names = [path.name for path in draft.iterdir()]
+    for name in {*names, *earlier}:
+        path = (out / name).resolve()
+        if path in inputs or (name not in ours and path.exists()):
+            raise InputError(
+                f"The result would replace {path}, which is an input or is not from an earlier run. "
+                "Choose another output folder.",
+                code="output_exists",
+            )
+    for name in earlier:
+        (out / name).unlink(missing_ok=True)
+    shutil.rmtree(out / _STORED, ignore_errors=True)
+    for name in sorted(names, key=RESULT_FILE.__eq__):
+        (draft / name).replace(out / name)

@@ -1,0 +1,115 @@
+"""Specs and options from outside, with pydantic's errors put as `InputError`s."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails, from_json
+
+from coweave_analysis.errors import InputError, listing, suggestion
+from coweave_analysis.kinds import AnySpec, parse_spec
+from coweave_analysis.specs import JobSpec, Reference
+
+Model = TypeVar("Model", bound=BaseModel)
+_MOST_ERRORS = 20
+
+
+class FieldErrors(InputError):
+    """One or more fields at fault. As an `InputError` it names the first."""
+
+    def __init__(self, errors: Sequence[InputError]) -> None:
+        super().__init__(" ".join(e.message for e in errors), code=errors[0].code, field=errors[0].field)
+        self.errors = errors
+
+
+def read_json(text: bytes) -> object:
+    try:
+        return from_json(text.decode("utf-8-sig"), allow_inf_nan=False)
+    except ValueError as error:
+        raise InputError(f"The spec is not valid JSON: {error}.", code="invalid_json") from None
+
+
+def read_spec(fields: object) -> JobSpec:
+    """A spec from its JSON form."""
+    if not isinstance(fields, dict):
+        raise InputError('A spec is a JSON object, such as {"kind": "wgcna", "matrix": "..."}.')
+    kinds = {get_args(model.model_fields["kind"].annotation)[0]: model for model in _models(AnySpec)}
+    kind = fields.get("kind")
+    if not isinstance(kind, str) or kind not in kinds:
+        found = "The spec has no kind." if kind is None else f"There is no job kind {listing([kind])}."
+        raise InputError(f"{found} {suggestion(str(kind), list(kinds))}", code="unknown_kind", field="kind")
+    try:
+        return parse_spec(fields)
+    except ValidationError as error:
+        untagged = [detail | {"loc": detail["loc"][1:]} for detail in error.errors()]
+        raise explain(untagged, fields, list(_paths(kinds[kind]))) from None
+
+
+def read_options(model: type[Model], fields: object) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise explain(error.errors(), fields, list(_paths(model))) from None
+
+
+def require_kind(reference: Reference, kind: str) -> None:
+    """Refuse a data set of the wrong kind for the field that names it."""
+    expected = "annotation" if reference.kind == "modules" else reference.kind
+    if kind != expected:
+        raise InputError(
+            f"{reference.field} needs a data set of kind {expected!r}, and {reference.target!r} is of kind "
+            f"{kind!r}. Give another, or upload the file with kind={expected}.",
+            code="wrong_kind",
+            field=reference.field,
+        )
+
+
+def explain(details: Sequence[ErrorDetails], fields: object, known: Sequence[str]) -> FieldErrors:
+    """One error for each field at fault in `fields`. `known` lists the dotted paths that are allowed."""
+    by_field: dict[str, list[ErrorDetails]] = {}
+    for detail in details:
+        by_field.setdefault(_path(detail, fields), []).append(detail)
+    faults = list(by_field.items())[:_MOST_ERRORS]
+    return FieldErrors([_explain(field, found, known) for field, found in faults])
+
+
+def _explain(field: str, details: list[ErrorDetails], known: Sequence[str]) -> InputError:
+    first = details[0]
+    if first["type"] == "missing":
+        return InputError(f"{field} is required.", code="missing_field", field=field)
+    if first["type"] == "extra_forbidden":
+        misplaced = [path for path in known if path.rpartition(".")[2] == first["loc"][-1]]
+        hint = suggestion(misplaced[0] if misplaced else field, known)
+        return InputError(f"There is no field {listing([field])}. {hint}", code="unknown_field", field=field)
+    if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+        return InputError(cause.message, code=cause.code, field=cause.field or field or None)
+    # A union gives one complaint for each of its members.
+    rules = dict.fromkeys(detail["msg"].removeprefix("Value error, ").rstrip(".") for detail in details)
+    found = "" if isinstance(first["input"], dict) else f" is {repr(first['input'])[:80]}"
+    subject = f"{field}{found}: " if field else ""
+    return InputError(f"{subject}{'; or: '.join(rules)}.", code="invalid_value", field=field or None)
+
+
+def _path(detail: ErrorDetails, value: Any) -> str:
+    """The error's place in the input, without the names that pydantic adds for members of unions."""
+    parts = []
+    for part in detail["loc"]:
+        if (isinstance(value, dict) and part in value) or (isinstance(value, list) and isinstance(part, int)):
+            parts.append(part)
+            value = value[part]  # type: ignore[index]
+    if detail["type"] == "missing":
+        parts.extend(detail["loc"][-1:])
+    return ".".join(str(part)[:200] for part in parts)
+
+
+def _models(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models(argument)
+
+
+def _paths(model: type[BaseModel]) -> Iterator[str]:
+    for name, info in model.model_fields.items():
+        yield name
+        yield from (f"{name}.{path}" for nested in _models(info.annotation) for path in _paths(nested))
