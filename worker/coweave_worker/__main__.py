@@ -1,0 +1,3 @@
+from coweave_worker.process import main
+
+main()

@@ -1,0 +1,62 @@
+"""The worker as a process of the embedded service."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from coweave_worker.children import await_fork_server, start_fork_server
+
+
+def configure_logging() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    for name in ("coweave_cli", "coweave_service", "coweave_store", "coweave_worker"):
+        logging.getLogger(name).setLevel(logging.INFO)
+
+
+def terminate_when_stdin_closes() -> None:
+    """Tie this process to the one that holds its standard input, however that one ends."""
+
+    def watch() -> None:
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def on_stop_signal(handler: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: handler())
+
+
+def main() -> None:
+    """Work on the data folder that the environment names, until a signal comes or standard input closes."""
+    configure_logging()
+    on_stop_signal(sys.exit)
+    terminate_when_stdin_closes()
+    try:
+        start_fork_server()
+        # Imported only now, so that the two processes load their code side by side.
+        from coweave_store.settings import Settings
+        from coweave_store.store import Store
+        from coweave_worker.worker import Worker
+
+        stopping = threading.Event()
+        worker = Worker(Store(Settings()), stopping)
+        await_fork_server()
+        # Setting an event inside a signal handler can deadlock with the wait that it interrupts.
+        on_stop_signal(lambda: threading.Thread(target=stopping.set).start())
+        worker.run()
+    finally:
+        on_stop_signal(lambda: None)
+        # A fork server that is still compiling would notice our exit only afterwards.
+        for process in psutil.Process().children():
+            with suppress(psutil.Error):
+                if "forkserver" in process.cmdline()[-1]:
+                    process.kill()
