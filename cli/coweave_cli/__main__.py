@@ -1,0 +1,3 @@
+from coweave_cli.main import app
+
+app(prog_name="coweave")

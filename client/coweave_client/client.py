@@ -1,0 +1,129 @@
+"""The client."""
+
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Literal, Self, TypeVar
+
+from coweave_client.connection import Connection, find_service
+from coweave_client.errors import CoweaveError
+from coweave_client.resources import Dataset, Job, Resource
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Kind = Literal["matrix", "samples", "gene_sets", "annotation"]
+R = TypeVar("R", bound=Resource)
+
+
+class Client:
+    """A connection to a Coweave service.
+
+    Give `url` and `key`, or the `data_dir` of a `coweave serve` on this machine. With neither, the client
+    uses COWEAVE_URL and COWEAVE_API_KEY, or else the service on COWEAVE_DATA_DIR or ./coweave-data.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._connection = Connection(*find_service(url, key, data_dir))
+        self.url = self._connection.url
+        #: The underlying HTTP client, with the address and key set, for calls that the SDK does not wrap.
+        self.http = self._connection.http
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.http.close()
+
+    def is_ready(self) -> bool:
+        try:
+            self._connection.call("GET", "/readyz")
+        except CoweaveError:
+            return False
+        return True
+
+    def upload(
+        self,
+        source: "str | os.PathLike[str] | pd.DataFrame",
+        kind: Kind,
+        *,
+        wait: bool = True,
+        **options: Any,
+    ) -> Dataset:
+        """Upload a file or DataFrame, and by default wait until it has been read.
+
+        A DataFrame's ids are its index, or its first column if the index only numbers the rows. `options`
+        are the reading options, such as `id_column`, `orientation`, `column_types` or `samples`.
+        """
+        filename, file = _open(source)
+        given = {"kind": kind, "filename": filename, **options}
+        query = {name: _query_value(value) for name, value in given.items() if value is not None}
+        with file:
+            fields = self._connection.call("POST", Dataset.collection, params=query, content=file)
+        dataset = Dataset(self._connection, fields)
+        return dataset.wait() if wait else dataset
+
+    def submit(self, spec: Mapping[str, Any] | None = None, /, **fields: Any) -> Job:
+        """Submit a job, given as a mapping, as keywords or both. Data sets and jobs stand for their ids."""
+        body = json.dumps({**(spec or {}), **fields}, default=_json_value)
+        headers = {"Content-Type": "application/json"}
+        return Job(
+            self._connection, self._connection.call("POST", Job.collection, content=body, headers=headers)
+        )
+
+    def dataset(self, id: str) -> Dataset:
+        return Dataset(self._connection, {"id": id}).refresh()
+
+    def job(self, id: str) -> Job:
+        return Job(self._connection, {"id": id}).refresh()
+
+    def datasets(self, *, kind: Kind | None = None, status: str | None = None) -> Iterator[Dataset]:
+        """All data sets, newest first."""
+        return self._list(Dataset, kind=kind, status=status)
+
+    def jobs(self, *, kind: str | None = None, status: str | None = None) -> Iterator[Job]:
+        """All jobs, newest first."""
+        return self._list(Job, kind=kind, status=status)
+
+    def _list(self, resource: type[R], **filters: str | None) -> Iterator[R]:
+        query = {name: value for name, value in filters.items() if value is not None}
+        while True:
+            page = self._connection.call("GET", resource.collection, params=query)
+            yield from (resource(self._connection, fields) for fields in page["items"])
+            if not page["next"]:
+                return
+            query["after"] = page["next"]
+
+
+def _open(source: "str | os.PathLike[str] | pd.DataFrame") -> tuple[str, IO[bytes]]:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        return path.name, path.open("rb")
+    if not hasattr(source, "to_csv"):
+        raise TypeError(f"Upload a path or a pandas DataFrame, not a {type(source).__name__}")
+    has_ids = source.index.name is not None or source.index.dtype.kind not in "iu"
+    return "frame.csv", io.BytesIO(source.to_csv(index=has_ids).encode())
+
+
+def _json_value(value: Any) -> object:
+    if isinstance(value, Resource):
+        return value.id
+    if hasattr(value, "tolist"):  # NumPy's and pandas' numbers and lists
+        return value.tolist()
+    raise TypeError(f"A {type(value).__name__} cannot be part of a spec; upload data first, and give its id")
+
+
+def _query_value(value: object) -> str:
+    written = json.dumps(value, default=_json_value)
+    return json.loads(written) if written.startswith('"') else written
