@@ -16,13 +16,16 @@ _FLAGS: dict[str, Any] = {
 }
 
 
-def kernel(signature: str) -> Callable[[Function], Function]:
+def kernel(signature: str, *, allocates: bool = True) -> Callable[[Function], Function]:
     """Compile at import, or load from the cache, for both precisions.
 
     In the signature, `real` stands for either float type and `bits` for the integer of its width.
+    A kernel that allocates no array need not count references, which in a loop over pairs of features would
+    cost more than the arithmetic. Its helpers inherit that.
     """
+    flags: dict[str, Any] = _FLAGS | {"_nrt": allocates}
     forms = (signature.replace("real", f"f{width}").replace("bits", f"i{width}") for width in (4, 8))
-    return cast(Callable[[Function], Function], njit(list(dict.fromkeys(forms)), **_FLAGS))
+    return cast(Callable[[Function], Function], njit(list(dict.fromkeys(forms)), **flags))
 
 
 def helper(function: Function) -> Function:

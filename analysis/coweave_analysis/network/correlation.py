@@ -1,9 +1,10 @@
 """Pearson, Spearman and biweight midcorrelation (Langfelder and Horvath 2012), on complete pairs."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import DTypeLike
 
 from coweave_analysis.arrays import Floats, Ints
@@ -18,8 +19,7 @@ class Scored:
     """Features made ready to correlate by one measure."""
 
     arrays: pairwise.Features
-    method: int
-    outlier_share: float
+    measure: pairwise.Measure
 
     @classmethod
     def of(cls, values: Floats, options: NetworkOptions) -> Self:
@@ -29,38 +29,57 @@ class Scored:
             method = pairwise.STRICT_BICOR if options.zero_mad == "none" else pairwise.BICOR
             if options.zero_mad == "all" and not spread(values, "mad").all():
                 method = pairwise.PEARSON
-        return cls(_prepare(values, method, options.max_outlier_share), method, options.max_outlier_share)
+        measure = (method, float(options.max_outlier_share))
+        return cls(_prepare(values, measure), measure)
 
     def alike(self, values: Floats) -> Self:
         """Other variables on the same samples, such as eigengenes, by the same measure."""
-        return replace(self, arrays=_prepare(values, self.method, self.outlier_share))
+        return replace(self, arrays=_prepare(values, self.measure))
 
     def take(self, features: Ints) -> Self:
-        return replace(self, arrays=tuple(array[features] for array in self.arrays))  # type: ignore[arg-type]
+        return replace(self, arrays=_take(self.arrays, features))
 
     @property
-    def scores(self) -> Floats:
-        return self.arrays[5]
+    def n_samples(self) -> int:
+        return self.arrays[0].shape[1]
 
     @property
     def has_gaps(self) -> bool:
-        return bool((self.arrays[4] < self.scores.shape[1]).any())
+        return not self.arrays[2].all()
+
+    def in_precision(self, dtype: DTypeLike) -> pairwise.Features:
+        values, scores, *others = self.arrays
+        return cast(
+            pairwise.Features, (values.astype(dtype, copy=False), scores.astype(dtype, copy=False), *others)
+        )
 
 
-def _prepare(values: Floats, method: int, outlier_share: float) -> pairwise.Features:
-    filled = np.array(values.T, np.float64, order="C")
-    gaps = np.isnan(filled)
-    order, ascending, scores = np.empty(filled.shape, np.uint32), np.empty_like(filled), np.zeros_like(filled)
-    arrays = (filled, gaps.view(np.uint8), order, ascending, (~gaps).sum(axis=1, dtype=np.int64), scores)
+def _take(arrays: pairwise.Features, rows: Ints | slice) -> pairwise.Features:
+    return cast(pairwise.Features, tuple(array[rows] for array in arrays))
+
+
+def _prepare(values: Floats, measure: pairwise.Measure) -> pairwise.Features:
+    centred = np.array(values.T, np.float64, order="C")
+    present = ~np.isnan(centred)
+    scores, order, ascending = (np.empty(centred.shape, dtype) for dtype in ("f8", "u4", "f8"))
+    arrays = (centred, scores, present.view(np.uint8), order, ascending, present.sum(axis=1, dtype=np.int64))
 
     def score(start: int, stop: int) -> None:
-        rows = slice(start, stop)
-        order[rows] = np.argsort(filled[rows], axis=1)
-        ascending[rows] = np.sort(filled[rows], axis=1)
-        filled[rows][gaps[rows]] = 0
-        pairwise.fill_scores(tuple(array[rows] for array in arrays), method, outlier_share)  # type: ignore[arg-type]
+        band = centred, scores, present, order, ascending, counts = _take(arrays, slice(start, stop))
+        if measure[0] == pairwise.SPEARMAN:
+            centred[:] = pd.DataFrame(centred.T).rank().to_numpy().T - (counts[:, None] + 1) / 2
+        order[:], ascending[:] = np.argsort(centred, axis=1), np.sort(centred, axis=1)
+        if measure[0] != pairwise.SPEARMAN:
+            # Around a middle value, even float32 keeps their differences.
+            ascending -= (middle := np.take_along_axis(ascending, counts[:, None] // 2, axis=1))
+            centred -= middle
+        centred[present == 0] = 0
+        pairwise.fill_scores(band, measure, np.empty(len(values)))
+        scores *= present
+        lengths = np.sqrt(np.einsum("ij,ij->i", scores, scores))
+        scores /= np.where(lengths > 0, lengths, np.nan)[:, None]
 
-    over_rows(score, len(filled))
+    over_rows(score, len(centred))
     return arrays
 
 
@@ -70,22 +89,20 @@ def correlate(rows: Scored, columns: Scored | None = None, *, dtype: DTypeLike =
     A pair with no shared samples, or no spread on them, gives NaN.
     """
     symmetric = columns is None
-    other = columns or rows
-    left = rows.scores.astype(dtype, copy=False)
-    right = left if symmetric else other.scores.astype(dtype, copy=False)
-    has_gaps = rows.has_gaps or other.has_gaps
-    out = np.empty((len(left), len(right)), dtype)
+    left = rows.in_precision(dtype)
+    right = columns.in_precision(dtype) if columns else left
+    has_gaps = rows.has_gaps or (columns or rows).has_gaps
+    out = np.empty((len(left[1]), len(right[1])), dtype)
 
     def fill(start: int, stop: int) -> None:
         first = start if symmetric else 0
-        panel = np.matmul(left[start:stop], right[first:].T, out=out[start:stop, first:])
+        panel = np.matmul(left[1][start:stop], right[1][first:].T, out=out[start:stop, first:])
         if has_gaps:
-            pairwise.mend_pairs(
-                out, rows.arrays, other.arrays, start, stop, symmetric, rows.method, rows.outlier_share
-            )
+            scratch = np.empty(rows.n_samples), np.empty((2, rows.n_samples), dtype)
+            pairwise.mend_pairs(out, left, right, start, stop, symmetric, rows.measure, *scratch)
         np.clip(panel, -1, 1, out=panel)
         if symmetric:
             mirror_rows(out, start, stop)
 
-    over_rows(fill, len(left))
+    over_rows(fill, len(out))
     return out

@@ -11,10 +11,13 @@ from coweave_analysis.network.compiled import helper, kernel
 
 PEARSON, SPEARMAN, BICOR, STRICT_BICOR = range(4)
 
-#: Values with gaps as 0; 1 for each gap; the samples in order of value, gaps last; the values in that order;
-#: the number of values; and scores.
-Features = tuple[Floats, Ints, Ints, Floats, Ints, Floats]
-_FEATURES = "Tuple((f8[:, ::1], u1[:, ::1], u4[:, ::1], f8[:, ::1], i8[::1], f8[:, ::1]))"
+#: Centred values (for Spearman, centred ranks) with gaps as 0; scores; 1 for each value that is present; the
+#: samples in order of value, gaps last; the centred values in that order; and the number of values.
+Features = tuple[Floats, Floats, Ints, Ints, Floats, Ints]
+_FEATURES = "Tuple((real[:, ::1], real[:, ::1], u1[:, ::1], u4[:, ::1], f8[:, ::1], i8[::1]))"
+#: The method, and bicor's largest share of outliers.
+Measure = tuple[int, float]
+_MEASURE = "Tuple((i8, f8))"
 
 
 @helper
@@ -25,112 +28,117 @@ def _quantile(ascending: Floats, count: int, share: float) -> float:
 
 
 @helper
-def _ranked_deviation(ascending: Floats, count: int, centre: float, rank: int) -> float:
-    """The `rank`-th smallest distance from `centre`: the nearest values are a window, found by bisection."""
-    low, high = 0, count - rank - 1
-    while low < high:
-        middle = (low + high) // 2
-        if centre - ascending[middle] > ascending[middle + rank + 1] - centre:
-            low = middle + 1
-        else:
-            high = middle
-    return max(centre - ascending[low], ascending[low + rank] - centre)
+def _median_deviation(ascending: Floats, count: int, centre: float) -> float:
+    """The half of the values that is nearest to `centre` forms a window, which bisection finds."""
+    width = (count + 1) // 2
+    low, length = 0, count - width + 1
+    while length > 1:
+        half = length // 2
+        edge = np.uint64(low + half - 1)
+        low += half * (centre - ascending[edge] > ascending[edge + np.uint64(width)] - centre)
+        length -= half
+    inside = max(centre - ascending[low], ascending[low + width - 1] - centre)
+    if count % 2:
+        return inside
+    left = centre - ascending[low - 1] if low else np.inf
+    right = ascending[low + width] - centre if low + width < count else np.inf
+    return (inside + min(left, right)) / 2
 
 
 @helper
-def _rank(kept: Floats, samples: Ints, count: int, out: Floats) -> None:
-    out[:] = 0
-    start = 0
-    while start < count:
-        stop = start + 1
-        while stop < count and kept[stop] == kept[start]:
-            stop += 1
-        for position in range(start, stop):
-            out[samples[position]] = (start + stop - count) / 2
-        start = stop
+def _rank_scores(own: Features, i: int, other: Features, j: int, out: Floats) -> None:
+    """Each sample that leaves moves the centred ranks above it down by a half, and those below it up."""
+    ranks, present, order, counts = own[0], own[2], other[3], other[5]
+    half, zero = out.dtype.type(0.5), out.dtype.type(0)
+    for sample in range(len(out)):
+        out[sample] = ranks[i, sample]
+    for gap in order[j, counts[j] :]:
+        if present[i, gap]:
+            gone = ranks[i, gap]
+            for sample in range(len(out)):
+                rank = ranks[i, sample]
+                out[sample] += (half if rank < gone else zero) - (half if rank > gone else zero)
 
 
 @helper
-def _score(
-    features: Features,
-    i: int,
-    dropped: Ints,
-    method: int,
-    outlier_share: float,
-    kept: Floats,
-    samples: Ints,
-    out: Floats,
-) -> float:
-    """Write feature i's unscaled scores without the `dropped` samples, and return their squared length."""
-    values, gaps, order, ascending, counts, _ = features
+def _weighted_scores(
+    own: Features, i: int, wanted: Ints, measure: Measure, kept: Floats, out: Floats
+) -> None:
+    """Deviations from the mean, or from the median with Tukey's biweight; all 0 if there is no spread."""
+    values, _, _, order, ascending, counts = own
+    method, share = measure
     count = 0
     for position in range(counts[i]):
-        sample = order[i, position]
-        kept[np.uint64(count)], samples[np.uint64(count)] = ascending[i, position], sample
-        count += 1 - dropped[sample]
-    if count < 2 or kept[0] == kept[count - 1]:
-        return 0.0
-    if method == SPEARMAN:
-        _rank(kept, samples, count, out)
-    else:
-        centre = mad = below = above = 0.0
-        if method != PEARSON:
-            centre = _quantile(kept, count, 0.5)
-            mad = _ranked_deviation(kept, count, centre, (count - 1) // 2)
-            mad = (mad + _ranked_deviation(kept, count, centre, count // 2)) / 2
+        if wanted[order[i, position]]:
+            kept[np.uint64(count)] = ascending[i, position]
+            count += 1
+    centre = below = above = scale = 0.0
+    if count > 1 and kept[0] < kept[count - 1]:
+        centre = _quantile(kept, count, 0.5)
+        mad = 0.0 if method == PEARSON else _median_deviation(kept, count, centre)
         if mad > 0:
-            below = above = 1 / (9 * mad)
-            if outlier_share < 1:
-                below /= max(1, 2 * below * (centre - _quantile(kept, count, outlier_share)))
-                above /= max(1, 2 * above * (_quantile(kept, count, 1 - outlier_share) - centre))
-        elif method == STRICT_BICOR:
-            return 0.0
-        else:
-            centre = kept[:count].mean()
-        for sample in range(len(out)):
-            deviation = values[i, sample] - centre
-            scaled = deviation * (below if deviation < 0 else above)
-            root = 1 - scaled * scaled
-            usable = (root > 0) & ((gaps[i, sample] | dropped[sample]) == 0)
-            out[sample] = deviation * root * root if usable else 0.0
-    return _dot(out, out)
+            below = above = scale = 1 / (9 * mad)
+            if share < 1:
+                below /= max(1, 2 * below * (centre - _quantile(kept, count, share)))
+                above /= max(1, 2 * above * (_quantile(kept, count, 1 - share) - centre))
+        elif method != STRICT_BICOR:
+            centre, scale = kept[:count].mean(), 1 / (kept[count - 1] - kept[0])
+    real = out.dtype.type
+    middle, low, high, unit, one, zero = real(centre), real(below), real(above), real(scale), real(1), real(0)
+    for sample in range(len(out)):
+        deviation = values[i, sample] - middle
+        scaled = deviation * (low if deviation < zero else high)
+        root = one - scaled * scaled
+        root = root if root > zero else zero
+        out[sample] = deviation * unit * root * root
 
 
 @helper
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
+def _rescore(
+    own: Features, i: int, other: Features, j: int, measure: Measure, kept: Floats, out: Floats
+) -> None:
+    """Feature i's unscaled scores on the samples that it shares with j. The others mean nothing."""
+    if measure[0] == SPEARMAN:
+        _rank_scores(own, i, other, j, out)
+    else:
+        _weighted_scores(own, i, other[2][j], measure, kept, out)
+
+
+@helper
+def _cosine(first: Floats, second: Floats, in_first: Ints, in_second: Ints) -> float:
+    product = first_length = second_length = zero = first.dtype.type(0)
     for sample in range(len(first)):
-        total += first[sample] * second[sample]
-    return total
+        x, y, shared = first[sample], second[sample], in_first[sample] & in_second[sample]
+        x, y = (x, y) if shared else (zero, zero)
+        product += x * y
+        first_length += x * x
+        second_length += y * y
+    return product / np.sqrt(np.float64(first_length) * second_length)
 
 
-@kernel(f"void({_FEATURES}, i8, f8)")
-def fill_scores(features: Features, method: int, outlier_share: float) -> None:
-    """Each feature's unit-length scores on its own samples; NaN for a feature without spread."""
-    scores = features[5]
-    n = scores.shape[1]
-    kept, samples, nothing = np.empty(n), np.empty(n, np.uint32), np.zeros(n, np.uint8)
-    for i in range(len(scores)):
-        length = _score(features, i, nothing, method, outlier_share, kept, samples, scores[i])
-        factor = 1 / np.sqrt(length) if length > 0 else np.nan
-        for sample in range(n):
-            scores[i, sample] *= factor
+@kernel(f"void({_FEATURES.replace('real', 'f8')}, {_MEASURE}, f8[::1])", allocates=False)
+def fill_scores(features: Features, measure: Measure, kept: Floats) -> None:
+    """Each feature's unscaled scores on its own samples. `kept` is scratch space, one number per sample."""
+    for i in range(len(features[1])):
+        _rescore(features, i, features, i, measure, kept, features[1][i])
 
 
 @helper
-def _without(features: Features, i: int, other: Features, j: int) -> tuple[int, float, float]:
+def _in_gaps(own: Features, i: int, other: Features, j: int) -> tuple[int, float, float]:
     """How many of feature i's values lie in j's gaps, and the sum and sum of squares of those scores."""
-    gaps, scores, order, counts = features[1], features[5], other[2], other[4]
+    scores, present, order, counts = own[1], own[2], other[3], other[5]
     lost, total, squares = 0, 0.0, 0.0
-    for position in range(np.uint64(counts[j]), np.uint64(order.shape[1])):
-        sample = order[j, position]
-        lost += 1 - gaps[i, sample]
-        total += scores[i, sample]
-        squares += scores[i, sample] ** 2
+    for gap in order[j, counts[j] :]:
+        lost += present[i, gap]
+        total += scores[i, gap]
+        squares += np.float64(scores[i, gap]) ** 2
     return lost, total, squares
 
 
-@kernel(f"void(real[:, ::1], {_FEATURES}, {_FEATURES}, i8, i8, b1, i8, f8)")
+@kernel(
+    f"void(real[:, ::1], {_FEATURES}, {_FEATURES}, i8, i8, b1, {_MEASURE}, f8[::1], real[:, ::1])",
+    allocates=False,
+)
 def mend_pairs(
     out: Floats,
     rows: Features,
@@ -138,34 +146,31 @@ def mend_pairs(
     start: int,
     stop: int,
     upper: bool,
-    method: int,
-    outlier_share: float,
+    measure: Measure,
+    kept: Floats,
+    scratch: Floats,
 ) -> None:
     """Turn dot products of scores into correlations on each pair's own samples, in rows `start` to `stop`."""
-    n = rows[0].shape[1]
-    kept, samples, first, second = np.empty(n), np.empty(n, np.uint32), np.empty(n), np.empty(n)
+    n = len(kept)
     tile = max(8, 4096 // n)
     for left in range(start if upper else 0, out.shape[1], tile):
         for i in range(start, stop):
             for j in range(max(left, i + 1) if upper else left, min(left + tile, out.shape[1])):
-                if rows[4][i] == n and columns[4][j] == n:
+                if rows[5][i] == n and columns[5][j] == n:
                     continue
-                lost_i, total_i, squares_i = _without(rows, i, columns, j)
-                lost_j, total_j, squares_j = _without(columns, j, rows, i)
-                if method == PEARSON:
-                    share = 1 / (rows[4][i] - lost_i)
+                lost_i, total_i, squares_i = _in_gaps(rows, i, columns, j)
+                lost_j, total_j, squares_j = _in_gaps(columns, j, rows, i)
+                if measure[0] == PEARSON:
+                    share = 1 / (rows[5][i] - lost_i)
                     length_i = 1 - squares_i - total_i * total_i * share
                     length_j = 1 - squares_j - total_j * total_j * share
                     # The shortcut cancels when the shared samples hold little of a feature's variance.
                     if length_i > 0.05 and length_j > 0.05:
                         out[i, j] = (out[i, j] - total_i * total_j * share) / np.sqrt(length_i * length_j)
                         continue
-                length_i, length_j, scores_i, scores_j = 1.0, 1.0, rows[5][i], columns[5][j]
+                first, second = scratch[0] if lost_i else rows[1][i], scratch[1] if lost_j else columns[1][j]
                 if lost_i:
-                    scores_i = first
-                    length_i = _score(rows, i, columns[1][j], method, outlier_share, kept, samples, first)
+                    _rescore(rows, i, columns, j, measure, kept, first)
                 if lost_j:
-                    scores_j = second
-                    length_j = _score(columns, j, rows[1][i], method, outlier_share, kept, samples, second)
-                length = length_i * length_j
-                out[i, j] = _dot(scores_i, scores_j) / np.sqrt(length) if length > 0 else np.nan
+                    _rescore(columns, j, rows, i, measure, kept, second)
+                out[i, j] = _cosine(first, second, rows[2][i], columns[2][j])

@@ -24,7 +24,7 @@ def refine(labels: Ints, scored: Scored, eigengenes: Eigengenes, options: Networ
         if options.network_type == "unsigned":
             membership = np.abs(membership)
         labels = _trim(labels, membership, options)
-        labels = _reassign(labels, membership, scored.scores.shape[1], options)
+        labels = _reassign(labels, membership, scored.n_samples, options)
     labels = _merge(labels, eigengenes, options.merge_height, scored, int)
     return number_by_size(labels, module_numbers(labels))
 
