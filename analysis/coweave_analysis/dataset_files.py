@@ -133,7 +133,11 @@ def _save_frame(frame: pd.DataFrame, path: Path) -> dict[str, Any]:
 def _load_frame(record: dict[str, Any], read: Read, name: str) -> pd.DataFrame:
     names = record["tables"][name]
     table = pq.ParquetFile(pa.BufferReader(read(f"{name}.parquet"))).read(use_threads=False)
-    frame = table.to_pandas(use_threads=False).set_index("0")
+    frame = table.to_pandas(use_threads=False)
+    for place, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count:
+            frame[place] = column.to_pandas(types_mapper=lambda _: pd.Int64Dtype())
+    frame = frame.set_index("0")
     return frame.set_axis(names["columns"], axis="columns").rename_axis(names["index"])
 
 

@@ -88,7 +88,7 @@ def match_sides(columns: pd.Index, rows: pd.Index, table: SampleTable, *, settle
 
     `settled` says that the columns are already believed to be the samples.
     """
-    doubt = None
+    doubt, by_numbers = None, None
     for other_column, candidate in _id_choices(table):
         ids = candidate.frame.index
         across = match_ids(columns, ids)
@@ -98,6 +98,8 @@ def match_sides(columns: pd.Index, rows: pd.Index, table: SampleTable, *, settle
         found = np.sum(across >= 0) >= enough
         # The first test spares matching the rows of a tall matrix. A table without columns was made from it.
         same = share == 1 and len(ids) == len(columns) and (len(rows) != len(ids) or table.frame.empty)
+        if by_numbers and columns.str.isdecimal().all():
+            break
         if found and (share >= 2 * len(ids) / len(rows) or same):
             return Match(False, across, candidate, other_column)
         down = match_ids(rows, ids)
@@ -105,11 +107,17 @@ def match_sides(columns: pd.Index, rows: pd.Index, table: SampleTable, *, settle
         if found and (share >= 2 * row_share or settled):
             return Match(False, across, candidate, other_column)
         if row_share >= 2 * share and _convincing(rows, down, ids, settled):
-            return Match(True, down, candidate, other_column)
+            turned = Match(True, down, candidate, other_column)
+            if not rows.str.isdecimal().all():
+                return turned
+            # Names that match in another column are better evidence than numbers.
+            by_numbers = by_numbers or turned
         if row_share and other_column is None and not settled:
             doubt = _undecided(columns[across >= 0], rows[down >= 0], len(columns), len(rows))
         if found:
             break
+    if by_numbers:
+        return by_numbers
     raise doubt or InputError(
         f"The matrix and the sample table share no sample id. The matrix has {listing(columns, 3)}; the "
         f"table has {listing(table.frame.index, 3)}. Correct the ids, or upload the table with id_column.",

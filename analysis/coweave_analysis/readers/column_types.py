@@ -94,8 +94,9 @@ def _infer(name: str, text: pa.Array, numbers: Floats, kinds: Ints) -> ColumnTyp
         if whole and len(known) and known.min() > 10_000 and re.search(_DATE_NAME, name, re.I):
             return "date"
         # Stages 1, 2, 2b and ages <50, >=50 are levels. Any other stray is an error.
-        few = distinct <= min(MAX_LEVELS, count / 2)
-        return "categorical" if words + doubtful and few else "continuous"
+        few = distinct <= min(MAX_LEVELS, count / 2 if len(known) else count)
+        marks = doubtful > matches(text, "^[<>=~\u2264\u2265]").sum()
+        return "categorical" if words + doubtful and few and not marks else "continuous"
     if distinct <= count * 2 / 3 or (distinct <= MAX_LEVELS and not (id_like and distinct == count)):
         return "categorical"
     return "id" if id_like or (distinct == count and matches(text, r" .* ").mean() < 0.5) else "text"
@@ -127,9 +128,9 @@ def _continuous(cells: pd.Series, numbers: Floats, kinds: Ints, request: Request
 
 def _levels(labels: pd.Series, numbers: Floats, kinds: Ints, declared: bool, request: Request) -> pd.Series:
     strays, numeric = kinds >= WORD, kinds == NUMBER
-    if not declared and strays.any() and numeric.sum() > strays.sum():
+    if not declared and strays.any() and numeric.sum() >= strays.sum() / 4:
         request.note(
-            f"Column {labels.name!r} has {listing(labels[strays].unique(), 3)} among its numbers and only "
+            f"Column {labels.name!r} has {listing(labels[strays].unique(), 3)} beside numbers, in only "
             f"{labels.nunique()} different values, so it was read as groups."
         )
     # pandas writes the batches 1 and 2 as 1.0 and 2.0 once one is missing.
@@ -142,6 +143,10 @@ def _levels(labels: pd.Series, numbers: Floats, kinds: Ints, declared: bool, req
 def _iso_dates(labels: pd.Series, request: Request) -> pd.Series:
     """Dates as 2024-01-31 where only one reading fits them all; otherwise as they were written."""
     present = labels.dropna()
+    if len(present) and matches(as_arrow(present), r"^\d{5}$").all():
+        days = pd.to_timedelta(labels.astype(np.float64), unit="D")
+        request.note(f"Column {labels.name!r} was read as a spreadsheet's count of days since 1900.")
+        return (pd.Timestamp("1899-12-30") + days).dt.strftime("%Y-%m-%d").astype("str")
     formats = next(
         (fits for shape, fits in _DATES.items() if matches(as_arrow(present), f"^({shape})$").all()), []
     )

@@ -197,8 +197,16 @@ def _is_data(row: Row, body: list[Row], request: Request) -> bool:
     looks = shapes(as_arrow([first, *(other.cells[0] for other in body)]))
     like_ids = (looks.iloc[1:] == looks.iloc[0]).mean() > 0.5
     if request.kind != "matrix":
-        numeric_below = [cell for cell in body[0].cells[1:200] if _NUMBER.fullmatch(cell)]
-        return bool(like_ids) or 0 < len(numeric_below) == len(numbers) <= 2
+        # A column's name is seldom one of its values, or a number above numbers.
+        below = [
+            {cell for other in body for cell in other.cells[at : at + 1]}
+            for at in range(1, min(row.extent, 20))
+        ]
+        usual = [
+            cell in column or bool(_NUMBER.fullmatch(cell) and any(map(_NUMBER.fullmatch, column)))
+            for cell, column in zip(row.cells[1:], below, strict=False)
+        ]
+        return bool(like_ids) or (bool(usual) and all(usual))
     if not _NUMBER.fullmatch(row.cells[row.extent - 1]) or len(numbers) < len(rest) - 2:
         return False
     if request.samples is not None and request.samples.frame.index.isin(numbers).sum() > len(numbers) / 2:

@@ -160,9 +160,10 @@ def _label_key(label: str) -> str:
     return label if re.fullmatch(r"(?:([a-z])[/|]?\1)+", key) else key
 
 
-def summary_rows(ids: pd.Series) -> Bools:
-    """The rows called Total, Mean and the like that end a table."""
+def closing_rows(ids: pd.Series, bare: Bools) -> Bools:
+    """The totals and footnotes that end a table. `bare` says which of its last rows have only an id."""
     summary = np.zeros(len(ids), bool)
-    last = named(ids.iloc[-5:], SUMMARY_NAME)
+    ending = as_arrow(ids.iloc[-len(bare) :])
+    last = named(ids.iloc[-len(bare) :], SUMMARY_NAME) | (bare & matches(ending, r" .* .* |: |^[*#]"))
     summary[len(ids) - len(last) :] = np.logical_and.accumulate(last[::-1])[::-1]
     return summary

@@ -128,13 +128,13 @@ def _data_rows(ids: pd.Series, grid: Grid, tool: ToolFormat | None, request: Req
     flagged = np.zeros(len(ids), bool)
     for column in tool.flags if tool else []:
         flagged |= (grid.text(column) == "+").to_numpy()
-    totals = labels.summary_rows(ids)
+    totals = labels.closing_rows(ids, np.isnan(grid.numbers[-10:]).mean(axis=1) == 1)
     if nameless.any():
         request.note(f"Left out for having no id: rows {listing(grid.lines[nameless])}.")
     for left, reason in (
         (tallies, "tallies of reads that belong to no gene"),
         (flagged, "decoys, contaminants or identified only by site"),
-        (totals, "totals"),
+        (totals, "totals or footnotes"),
     ):
         if left.any():
             request.note(f"{left.sum():,} rows were left out as {reason}: {listing(ids[left])}.")
@@ -174,7 +174,7 @@ def _plain_plan(
     samples_in_rows, settled, known = _orientation(header, free, row_ids, census, id_column, traits, request)
     # Among features, only names such as Total or subject_id are no measurement.
     no_feature = labels.named(header, f"{labels.SUMMARY_NAME}|{labels.SAMPLE_NAME}|{labels.SUBJECT_NAME}|id")
-    values = value_columns(header, census, free, no_feature if samples_in_rows else by_name, known)
+    values = value_columns(header, grid, census, free, no_feature if samples_in_rows else by_name, known)
     if (empty := free & ~census.filled & (header != "")).any():
         request.note(f"Left out for having no values: columns {listing(header[empty])}.")
     others = beside & census.filled & ~values
@@ -247,7 +247,7 @@ def _only_sample(name: pd.Index, row_ids: pd.Index, wordy: pd.Index, request: Re
     """The name for a single column of values, unless the table is in long form."""
     if len(wordy) and row_ids.nunique() <= len(row_ids) / 2:
         raise InputError(
-            f"The table seems to have one value to a row: its ids repeat beside {listing(wordy, 2)}, and only "
+            f"The table has one value to a row: its ids repeat beside {listing(wordy, 2)}, and only "
             f"{name[0]!r} is numeric. Pivot it so that each sample has a column.",
             code="long_table",
         )

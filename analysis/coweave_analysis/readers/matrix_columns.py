@@ -1,11 +1,12 @@
 """Which column of a plain matrix names the rows, and which columns hold the values."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from coweave_analysis.arrays import Bools, Ints
+from coweave_analysis.arrays import Bools, Floats, Ints
 from coweave_analysis.errors import InputError, listing
 from coweave_analysis.readers import labels
 from coweave_analysis.readers.column_types import ID_SUFFIX
@@ -73,11 +74,27 @@ def find_id_column(names: list[str], grid: Grid, request: Request) -> int:
     # Of the columns of words, the first that names nearly every row differently.
     naming = wordy[census.variety[wordy] > 0.5 * len(cells)]
     other = next((int(at) for at in naming if at != first), None)
+    if (
+        labels.is_row_numbers(name, cells)
+        and names[used[1]]
+        and is_named(names[used[1]], labels.FEATURE_NAME)
+    ):
+        other = int(used[1])
     if labels.is_row_numbers(name, cells) and other is not None:
-        return other if labels.counts_up(cells) or not is_named(names[other], "description") else first
+        # With gaps they may be Entrez ids, which beat symbols that are partly missing.
+        return other if labels.counts_up(cells) or census.words[other] == len(cells) else first
     alike = shapes([name, names[used[1]]])
-    measured = not census.wordy[first] and not is_named(name, labels.ROW_NAME)
-    measured = measured and (alike[0] == alike[1] or matches(as_arrow(cells), r"^-|[.,]").mean() > 0.5)
+    # Numbers can be ids, unless they are headed like the samples, or look less like ids than another column.
+    measured = (
+        not census.words[first]
+        and not is_named(name, labels.ROW_NAME)
+        and not re.search(ID_SUFFIX, name, re.I)
+        and (
+            alike[0] == alike[1]
+            or matches(as_arrow(cells), r"^-|^0$|[.,]").mean() > 0.1
+            or (other is not None and (other == used[-1] or is_named(names[other], labels.ROW_NAME)))
+        )
+    )
     repetitive = cells.nunique() <= 0.5 * len(cells)
     if measured or (is_named(name, _LOCATION) and repetitive):
         if other is None:
@@ -94,7 +111,9 @@ def find_id_column(names: list[str], grid: Grid, request: Request) -> int:
     return first
 
 
-def value_columns(names: pd.Index, census: Census, free: Bools, described: Bools, known: Bools) -> Bools:
+def value_columns(
+    names: pd.Index, grid: Grid, census: Census, free: Bools, described: Bools, known: Bools
+) -> Bools:
     """Which of the `free` columns hold values: as a rule, the numeric ones after the last column of text.
 
     `described` columns are annotation by their names, and `known` ones are samples by a sample table.
@@ -112,7 +131,10 @@ def value_columns(names: pd.Index, census: Census, free: Bools, described: Bools
     values = numeric & ((runs == main) | known)
     looks = shapes(names)
     values |= free & census.filled & ~described & looks.isin(looks[values].dropna().unique()).to_numpy()
-    if (left := numeric & ~values).sum() >= max(10, values.sum() / 2):
+    left = numeric & ~values
+    # One word all down a column, such as "failed", may be a sample that would hide the samples before it.
+    enough = 1 if (census.variety[text & ~values] == 1).any() else 2
+    if left.sum() >= max(10, values.sum() / 2) or (not known.any() and _alike(grid, left, values) >= enough):
         raise InputError(
             f"Text in {listing(names[text & ~values], 3)} divides the numeric columns: "
             f"{listing(names[left], 3)} stand apart from {listing(names[values], 3)}. Name the columns that "
@@ -120,6 +142,21 @@ def value_columns(names: pd.Index, census: Census, free: Bools, described: Bools
             code="ambiguous_columns",
         )
     return values
+
+
+def _alike(grid: Grid, columns: Bools, values: Bools) -> int:
+    """How many of the columns have the quartiles of the values."""
+
+    def quartiles(chosen: Ints) -> Floats:
+        sample = grid.numbers[:2000, chosen]
+        sample = sample[np.isfinite(sample)]
+        return np.quantile(sample / 4, [0.25, 0.75]) if len(sample) >= 20 else np.full(2, np.nan)
+
+    if not columns.any():
+        return 0
+    usual = quartiles(np.flatnonzero(values)[:50])
+    own = (quartiles(column) for column in np.flatnonzero(columns)[:50])
+    return sum(bool((np.abs(found - usual) < (usual[1] - usual[0]) / 2).all()) for found in own)
 
 
 def annotation_by_name(names: pd.Index) -> Bools:

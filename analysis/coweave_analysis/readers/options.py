@@ -22,6 +22,8 @@ def _names(value: object) -> object:
 
 def _pairs(value: object) -> object:
     """A query string gives a mapping as `a:x,b:y` or as a JSON object."""
+    if isinstance(value, list):
+        value = ",".join(map(str, value))
     if not isinstance(value, str):
         return value
     if value.startswith("{"):

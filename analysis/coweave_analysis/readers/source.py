@@ -40,7 +40,8 @@ _UNSUPPORTED = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the file that it stands for",
     rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "compressed by zstd, 7-Zip or RAR. Use gzip or zip",
 }
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+#: In order of preference. Any UTF-8 is also valid Windows-1252, and may even look more like language so.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _PROBE_BYTES = 2**21
 
 
@@ -149,10 +150,10 @@ class Text:
 def _encoding(start: bytes) -> str:
     if len(start) == _PROBE_BYTES:
         start = start[: len(start.rstrip(bytes(range(128, 256)))) // 2 * 2]  # Not within a character.
-    match = from_bytes(start, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    fitting = from_bytes(start, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    if not fitting:
         raise _undecodable()
-    return match.encoding
+    return min((match.encoding for match in fitting), key=_ENCODINGS.index)
 
 
 def _undecodable() -> InputError:

@@ -154,12 +154,12 @@ def _id_rank(column: pd.Series, first: bool) -> int:
         or matches(present, r"^[-+]?\d*[.,]\d+$|^\d+[-/.]\d+[-/.]\d{4}|^\d{4}-\d\d-\d\d").all()
     ):
         return int(by_name or (first and is_named(name, labels.ROW_NAME + "|column1")))
-    if first and _is_row_numbers(column):
+    if first and _is_row_numbers(column) and column.astype(np.int64).max() <= 20 * len(column):
         return 3
     if by_name or (first and name == "column 1"):
         return _CERTAIN
     unique, digits = distinct == len(column), matches(present, r"^[-+]?[\d.,]+$").mean() > 0.5
-    if is_named(name, labels.SUBJECT_NAME) and not unique:
+    if is_named(name, labels.SUBJECT_NAME) and distinct <= 0.8 * len(column):
         return 4 if first else 2
     if is_named(name, labels.ROW_NAME) or re.search(ID_SUFFIX, name, re.I):
         return 7 if first else 6 if not digits else 5
@@ -183,11 +183,15 @@ def _rows_with_ids(cells: pd.DataFrame, name: str, nameless: np.ndarray, request
     ids = cells[name]
     if nameless.any():
         request.note(f"Left out for having no id: rows {listing(cells.index[nameless])}.")
-    other = labels.summary_rows(ids) if request.kind == "samples" else np.zeros(len(ids), bool)
+    other = np.zeros(len(ids), bool)
+    if request.kind == "samples" and cells.shape[1] > 1:
+        other = labels.closing_rows(ids, (cells.iloc[-10:].to_numpy(object) != "").sum(axis=1) == 1)
     if len(repeats := np.flatnonzero(ids == name)):
         other[repeats] = (cells.iloc[repeats] == list(cells.columns)).all(axis=1)
     if other.any():
-        request.note(f"Left out as totals or repeats of the header: rows {listing(cells.index[other])}.")
+        request.note(
+            f"Left out as totals, footnotes or repeats of the header: rows {listing(cells.index[other])}."
+        )
     if (nameless | other).all():
         raise no_rows()
     return cells[~(nameless | other)] if (nameless | other).any() else cells

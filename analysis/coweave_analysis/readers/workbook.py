@@ -6,7 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import IO, Any
 
-from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from coweave_analysis.errors import InputError, listing, suggestion
 from coweave_analysis.readers import limits
@@ -14,11 +20,11 @@ from coweave_analysis.readers.head import Head
 from coweave_analysis.readers.sheet import no_rows
 from coweave_analysis.readers.source import Request, Text, library_faults
 
+_SHEET_CELLS = "cells in one sheet, up to its furthest filled cell"
 _SHEET_NAMES = {
-    "matrix": ("matrix", "data", "expression", "counts", "values"),
     "samples": ("sample", "trait", "pheno", "clinical", "meta", "design", "coldata"),
     "annotation": ("annotation", "feature", "module", "region"),
-    "gene_sets": ("set", "pathway"),
+    "gene_sets": ("sets", "pathway"),
 }
 
 
@@ -29,9 +35,7 @@ def workbook_head(file: IO[bytes], request: Request) -> Head:
     ):
         sheet = _chosen_sheet(workbook, request)
         _, left = sheet.start or (0, 0)
-        limits.require_within(
-            sheet.height * (left + sheet.width), limits.MAX_SHEET_CELLS, "cells in one sheet"
-        )
+        limits.require_within(sheet.height * (left + sheet.width), limits.MAX_SHEET_CELLS, _SHEET_CELLS)
         text = io.BytesIO()
         merges = _merges(workbook, sheet.name) if request.kind != "matrix" else []
         # Rows come from the top of the sheet, so that messages give Excel's own row numbers.
@@ -42,7 +46,7 @@ def workbook_head(file: IO[bytes], request: Request) -> Head:
 
 
 def _chosen_sheet(workbook: CalamineWorkbook, request: Request) -> Any:
-    """The sheet asked for; else one whose name suits the kind; else the largest."""
+    """The sheet asked for; else the largest for a matrix, or the first whose name suits the kind."""
     every, wanted = workbook.sheet_names, request.options.sheet
     if wanted:
         by_key = {str(at): name for at, name in enumerate(every, 1)} | {
@@ -62,10 +66,9 @@ def _chosen_sheet(workbook: CalamineWorkbook, request: Request) -> Any:
         ]
     best, best_rank = None, (False, False, 0)
     for name in names:
-        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        sheet = _load(workbook, name)
         table = sheet.height > 1 and sheet.width > 1
-        words = name.casefold().replace("metadata", "meta").replace("coldata", "meta")
-        suits = table and any(word in words for word in _SHEET_NAMES[request.kind])
+        suits = any(word in name.lower() for word in _SHEET_NAMES.get(request.kind, ()))
         rank = (
             table,
             suits,
@@ -81,6 +84,15 @@ def _chosen_sheet(workbook: CalamineWorkbook, request: Request) -> Any:
         + (f" The option sheet can choose {listing(others, 12)}." if others else "")
     )
     return best
+
+
+def _load(workbook: CalamineWorkbook, name: str) -> Any:
+    try:
+        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+    except CalamineError as error:
+        if "limit exceeded" in str(error):
+            limits.require_within(limits.MAX_SHEET_CELLS + 1, limits.MAX_SHEET_CELLS, _SHEET_CELLS)
+        raise
 
 
 def _merges(workbook: CalamineWorkbook, name: str) -> list[Any]:
