@@ -232,6 +232,11 @@ def noise_only():
     return inputs_of(np.random.default_rng(0).normal(size=(300, 70)), study()[1])
 
 
+def only_the_phenotype():
+    _, columns, labels = study()
+    return inputs_of(np.outer(columns["y"], np.arange(1, 71)), columns, labels)
+
+
 def tiny_modules():
     values, columns, _ = study()
     return inputs_of(values, columns, np.repeat([1, 2, 3, 0], [1, 2, 9, 58]))
@@ -247,6 +252,7 @@ def eight_samples():
     [
         (unrelated, "no_differential_modules"),
         (noise_only, "no_modules_to_test"),
+        (only_the_phenotype, "no_modules_to_test"),
         (tiny_modules, "module_too_small"),
         (eight_samples, "too_few_samples_for_mediation"),
     ],

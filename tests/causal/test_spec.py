@@ -23,6 +23,7 @@ def inputs():
         "site": ["north"] * 120,
         "months": 12 * columns["age"],
         "y_again": 2 * columns["y"],
+        "y_rounded": columns["y"].round(5),
         "rare": [0, 1, 2, *[np.nan] * 117],
         "litter": [f"litter {i // 2}" for i in range(120)],
     }
@@ -55,6 +56,7 @@ def test_the_contrast_is_resolved_once(inputs, fields, reference, case):
         ({"phenotype": "stage"}, "contrast_needed", "case", "'III'"),
         ({"phenotype": "stage", "reference": "I"}, "contrast_needed", "case", "'III'"),
         ({"confounders": ["y_again"]}, "collinear_confounder", "confounders", "y_again"),
+        ({"confounders": ["y_rounded"]}, "collinear_confounder", "confounders", "y_rounded"),
         ({"anchors": {"features": ["genotyp"]}}, "unknown_column", "anchors.features", "'genotype'"),
         ({"anchors": {"phenotype": ["site"]}}, "constant_column", "anchors.phenotype", "site"),
         ({"anchors": {"features": ["y"]}}, "collinear_anchor", "anchors.features", "phenotype_assigned"),

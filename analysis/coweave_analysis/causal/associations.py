@@ -9,6 +9,7 @@ from coweave_analysis.arrays import Floats
 from coweave_analysis.causal.cohort import Cohort
 from coweave_analysis.causal.direction import UNDETERMINED, decide_direction
 from coweave_analysis.causal.instruments import Evidence, weigh_anchors
+from coweave_analysis.causal.partial import Adjustment
 from coweave_analysis.causal.spec import CausalWgcnaSpec
 from coweave_analysis.errors import listing
 from coweave_analysis.network.colors import color_name
@@ -25,7 +26,8 @@ def module_tests(cohort: Cohort, spec: CausalWgcnaSpec, run: Run) -> pd.DataFram
     frame["basis"] = "The module is not associated with the phenotype, so there is no link to direct."
     frame["color"] = [color_name(module) for module in modules]
     frame["size"] = [np.sum(cohort.network.labels == module) for module in modules]
-    frame["differential"] = frame.fdr < spec.alpha
+    varies = Adjustment(cohort.confounders).residuals(vectors).any(axis=0)
+    frame["differential"] = (frame.fdr < spec.alpha) & varies
     frame["effect_sd"] = frame.effect / pd.DataFrame(vectors).std()
     frame = by_significance(frame).set_index("module")
 

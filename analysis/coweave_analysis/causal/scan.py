@@ -29,7 +29,7 @@ def scan_anchors(values: Floats, phenotype: Floats, confounders: Floats, anchors
             lods = n / 2 * np.log10(_squares(features, phenotype, null) / _squares(features, phenotype, full))
         return np.vstack([np.where(np.isfinite(lods).all(axis=0), lods, np.nan), n])
 
-    before, after, n = np.hstack(in_threads(scan, blocks(values.shape[1], len(values))))
+    before, after, n = np.hstack([np.empty((3, 0)), *in_threads(scan, blocks(values.shape[1], len(values)))])
     return pd.DataFrame(
         {"lod_before": before, "lod_after": after, "lod_drop": before - after, "n": n.astype(np.int64)}
     )

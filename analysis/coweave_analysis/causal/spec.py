@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from coweave_analysis.causal.anchors import MAX_ANCHOR_COLUMNS, Anchors, encode_anchors
@@ -16,6 +17,7 @@ from coweave_analysis.results import Result
 from coweave_analysis.specs import Inputs, Name, Options, Refers, take
 
 StudyDesign = Literal["phenotype_assigned", "phenotype_later"]
+_LEAST_UNEXPLAINED = 1e-8
 
 
 class AnchorOptions(Options):
@@ -81,6 +83,13 @@ class CausalWgcnaSpec(NetworkSpec):
                 code="contrast_needed",
                 field="case",
             )
+        if _unexplained_share(design) < _LEAST_UNEXPLAINED:
+            raise InputError(
+                f"But for rounding, {listing(self.confounders)} determine the phenotype {self.phenotype!r}, "
+                "so nothing is left to explain. Leave its copy or its parts out of confounders.",
+                code="collinear_confounder",
+                field="confounders",
+            )
         return design
 
     def encoded_anchors(self, table: SampleTable, design: Design) -> tuple[Anchors | None, Anchors | None]:
@@ -113,8 +122,11 @@ class CausalWgcnaSpec(NetworkSpec):
             )
 
     def memory_bytes(self, inputs: Inputs) -> int:
-        table = self.analysed_samples(self.join(inputs))
-        needed = bootstrap_bytes(self.resamples, *self.model(table).matrix.shape)
+        joined = self.join(inputs)
+        n_samples, n_columns = self.model(self.analysed_samples(joined)).matrix.shape
+        largest_module = joined.n_features if self.modules else self._network_size(joined.n_features)
+        module_copies = 4 * 8 * n_samples * largest_module
+        needed = module_copies + bootstrap_bytes(self.resamples, n_samples, n_columns)
         # The network's array is freed before the bootstrap starts.
         return self.values_bytes(inputs) + max(needed, 0 if self.modules else self.network_bytes(inputs))
 
@@ -122,3 +134,10 @@ class CausalWgcnaSpec(NetworkSpec):
         from coweave_analysis.causal.pipeline import analyse_causes
 
         return analyse_causes(self, inputs, run)
+
+
+def _unexplained_share(design: Design) -> float:
+    """The share of the phenotype's variance that the confounders leave."""
+    columns = np.hstack([design.confounders.values, design.phenotype])
+    triangle = np.linalg.qr(columns - columns.mean(axis=0), mode="r")
+    return float(triangle[-1, -1] ** 2 / np.sum(triangle[:, -1] ** 2))
