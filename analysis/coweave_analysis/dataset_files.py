@@ -68,11 +68,9 @@ def load_dataset(folder: Path) -> Dataset:
     outline = _outline(record, read)
     if not isinstance(outline, MatrixOutline):
         return outline
-    return Matrix(
-        **vars(outline),
-        values=np.load(folder / "values.npy", allow_pickle=False),
-        annotation=_load_frame(record, read, "annotation").set_axis(outline.features),
-    )
+    annotation = _load_frame(record, read, "annotation").set_axis(outline.features)
+    values = np.load(folder / "values.npy", allow_pickle=False)
+    return Matrix(**vars(outline) | {"annotation": annotation}, values=values)
 
 
 def load_outline(read: Read) -> Dataset:
@@ -161,6 +159,7 @@ def _outline(record: dict[str, Any], read: Read) -> Dataset:
             scale=record["scale"],
             scale_source=record["scale_source"],
             layout=Layout(**record["layout"]),
+            annotation=pd.DataFrame(columns=record["tables"]["annotation"]["columns"]),
             **common,
         )
     frame = _load_frame(record, read, "table")

@@ -49,6 +49,8 @@ class MatrixOutline(Dataset):
     #: A scale that was only inferred from the values is inferred again once a job knows its samples.
     scale_source: Literal["declared", "format", "values"] = "values"
     layout: Layout = field(default_factory=Layout)
+    #: Of an outline, the annotation's columns with no rows; None if they are not known.
+    annotation: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +59,7 @@ class Matrix(MatrixOutline):
 
     values: Floats
     #: Feature annotation such as gene symbols, indexed by `features`; it may have no columns.
-    annotation: pd.DataFrame
+    annotation: pd.DataFrame = field()
 
     def take_samples(self, rows: Ints | Bools) -> Self:
         return replace(self, values=self.values[rows], samples=self.samples[rows])
