@@ -5,6 +5,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from coweave_analysis.arrays import Bools, Floats
+from coweave_analysis.blocks import blocks
 from coweave_analysis.stats.distances import MeanSquaredDifferences
 
 #: A sample is flagged when its Z.k is below this.
@@ -16,7 +17,13 @@ def sample_distances(values: Floats) -> Floats:
 
     Two samples that share no feature are as far apart as any.
     """
-    distances = np.sqrt(MeanSquaredDifferences(values)[:] * values.shape[1])
+    total, shared = np.zeros((2, len(values), len(values)))
+    for block in blocks(values.shape[1], len(values), max(2**22, len(values) ** 2)):
+        present = ~np.isnan(values[:, block])
+        counts = present.shape[1] if present.all() else (mask := present.astype(np.float32)) @ mask.T
+        total += np.nan_to_num(MeanSquaredDifferences(values[:, block])[:]) * counts
+        shared += counts
+    distances = np.sqrt(total * values.shape[1] / np.where(shared > 0, shared, np.nan))
     np.fill_diagonal(distances, 0)
     return np.nan_to_num(distances, nan=float(np.nanmax(distances)))
 
