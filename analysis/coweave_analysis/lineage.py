@@ -30,4 +30,8 @@ def steps_that_used(matrix: Dataset, table: SampleTable, column: str) -> list[st
 
 
 def made_from_counts(matrix: Dataset) -> bool:
-    return any(entry.get("scale_before") == "counts" for entry in matrix.lineage)
+    """Estimated counts look linear, so a step that is meant for counts is evidence too."""
+    return any(
+        entry.get("scale_before") == "counts" or entry.get("step") in ("tmm_logcpm", "tpm")
+        for entry in matrix.lineage
+    )

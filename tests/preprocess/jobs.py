@@ -57,13 +57,11 @@ def _spec(kind, inputs, fields):
 
 
 def _outlines(inputs):
-    fields = MatrixOutline.__dataclass_fields__.keys() - {"kind"}
-    return {
-        name: MatrixOutline(**{key: getattr(data, key) for key in fields})
-        if isinstance(data, Matrix)
-        else data
-        for name, data in inputs.items()
-    }
+    def outline(matrix):
+        fields = {name: value for name, value in vars(matrix).items() if name != "values"}
+        return MatrixOutline(**fields | {"annotation": matrix.annotation.iloc[:0]})
+
+    return {name: outline(data) if isinstance(data, Matrix) else data for name, data in inputs.items()}
 
 
 def run(kind, inputs, **fields):

@@ -80,6 +80,7 @@ LOG = {"step": "log2"}
             "steps.0.predictors",
         ),
         ([{"step": "merge"}], "invalid_input", "steps.0"),
+        ([LOG, {"step": "collapse_probes"}], "unknown_column", "steps.1.gene_column"),
         ([{"step": "tpm", "annotation": "genes"}], "unknown_column", "steps.0.length_column"),
         ([{"step": "tpm", "annotation": "others"}], "no_shared_features", "steps.0.annotation"),
         (

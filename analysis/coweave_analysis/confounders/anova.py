@@ -91,15 +91,17 @@ def _permuted_mean_f(
     if not tested.any() or not own.size:
         return np.nan
     directions = shuffled_parts(own, others, draws, rng).transpose(2, 0, 1).reshape(-1, len(own))
+    directions = directions.astype(np.float32)
     features = np.flatnonzero(tested)
 
     def summed_f(block: slice) -> Floats:
         """Up to a constant, per draw."""
         left = residuals(values[:, features[block]], others)
         left /= np.maximum(np.linalg.norm(left, axis=0), np.finfo(float).tiny)
-        share = np.square(directions @ left).reshape(own.shape[1], draws + 1, -1).sum(axis=0)
-        share /= np.maximum(1 - share, 1e-12)
-        return share.sum(axis=1)
+        cosines = (directions @ left.astype(np.float32)).reshape(own.shape[1], draws + 1, -1)
+        share = np.einsum("cdf,cdf->df", cosines, cosines)
+        share /= np.maximum(1 - share, 1e-6)
+        return share.sum(axis=1).astype(np.float64)
 
     sums = np.sum(
         in_threads(summed_f, blocks(len(features), len(directions), max(2**18, 64 * len(directions)))), axis=0

@@ -33,10 +33,11 @@ def choose_donors(columns: dict[str, pd.Series], sweeps: int, rng: np.random.Gen
         name: fill_at_random(pd.Series(np.arange(len(gap))).mask(gap), rng).to_numpy(np.intp, copy=True)
         for name, gap in gaps.items()
     }
-    incomplete = [name for name, gap in gaps.items() if gap.any()] if len(columns) > 1 else []
+    varying = [name for name, values in columns.items() if values.nunique() > 1]
+    incomplete = [name for name in varying if gaps[name].any()] if len(varying) > 1 else []
     for _ in range(sweeps):
         for name in incomplete:
-            predictors = np.hstack([encoded[other][donors[other]] for other in columns if other != name])
+            predictors = np.hstack([encoded[other][donors[other]] for other in varying if other != name])
             draw = _draw_levels if is_grouped(columns[name]) else _match_means
             donors[name][gaps[name]] = draw(columns[name], predictors, gaps[name], rng)
     return donors

@@ -96,8 +96,8 @@ def _stacked(tables: Sequence[SampleTable]) -> SampleTable:
     ids = Counter(sample for table in tables for sample in table.frame.index)
     if repeated := [sample for sample, times in ids.items() if times > 1]:
         raise InputError(
-            f"Several matrices have the samples {listing(repeated)}. A merge puts different samples together, "
-            "so rename or remove them.",
+            f"Several matrices have the samples {listing(repeated)}. A merge needs different samples in "
+            "each, so rename or remove them.",
             code="duplicate_samples",
         )
     types: dict[str, ColumnType] = {}

@@ -9,13 +9,15 @@ from pydantic import Field, model_validator
 
 from coweave_analysis.arrays import Bools
 from coweave_analysis.datasets import Matrix, SampleTable
-from coweave_analysis.design import Level, as_groups, model_column
+from coweave_analysis.design import Level, as_groups, is_grouped, model_column
 from coweave_analysis.errors import InputError, listing, suggestion
 from coweave_analysis.lineage import columns_behind
 from coweave_analysis.preprocess.chained import choose_donors, fill_at_random
 from coweave_analysis.preprocess.step import Plan, Step, Work
 from coweave_analysis.results import Table
 from coweave_analysis.specs import Name, Options
+
+_MAX_LEVELS = 50
 
 
 def with_column(table: SampleTable, name: str, labels: pd.Series, *, field: str) -> SampleTable:
@@ -208,6 +210,13 @@ class ImputeSamples(Step):
                         field=field,
                     )
                 values = model_column(plan.samples, name, field=field)
+                if is_grouped(values) and values.nunique() > max(2, min(_MAX_LEVELS, values.count() / 2)):
+                    raise InputError(
+                        f"{name!r} has {values.nunique()} levels in {values.count()} samples, which is too "
+                        f"many to model. Leave it out of {field}.",
+                        code="too_many_levels",
+                        field=field,
+                    )
                 if values.isna().mean() <= self.max_missing:
                     usable[name] = values
         return usable

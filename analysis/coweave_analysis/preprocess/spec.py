@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 import pandas as pd
 from pydantic import Field
 
-from coweave_analysis.datasets import Annotation, Matrix, MatrixOutline, SampleTable
+from coweave_analysis.datasets import Annotation, MatrixOutline, SampleTable
 from coweave_analysis.errors import InputError
 from coweave_analysis.joining import Join, join_samples
 from coweave_analysis.preprocess.feature_steps import CollapseProbes, ExcludeRegions, Filter, ProbesToGenes
@@ -129,7 +129,7 @@ class PreprocessSpec(JobSpec):
             dropped_samples=joined.table.frame.iloc[:0],
             scale=self.scale or (outline.scale if certain else None),
             features=None if joined.turned else outline.features,
-            annotation=outline.annotation if isinstance(outline, Matrix) and not joined.turned else None,
+            annotation=pd.DataFrame() if joined.turned else outline.annotation,
         )
 
     def memory_bytes(self, inputs: Inputs) -> int:

@@ -52,5 +52,5 @@ def residuals(values: Floats, basis: Floats) -> Floats:
 
 def permutation_p(observed: Floats, null: Floats) -> Floats:
     """(1 + hits) / (1 + draws), never 0. A draw that equals the observed but for rounding is a hit."""
-    hits = len(null) - np.searchsorted(np.sort(null), observed * (1 - 1e-6))
+    hits = len(null) - np.searchsorted(np.sort(null), observed * (1 - 1e-5))
     return (1 + hits) / (1 + len(null))
