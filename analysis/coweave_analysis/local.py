@@ -63,7 +63,9 @@ def read_inputs(spec: JobSpec, folder: Path, options: Mapping[str, ReadOptions])
     for reference in references:
         path = _locate(reference, folder)
         sha256 = checksum(path)
-        table = next((known for known in files.inputs.values() if isinstance(known, SampleTable)), None)
+        # A spec's only sample table settles its matrices' orientation, as `samples=` does on an upload.
+        tables = [known for known in files.inputs.values() if isinstance(known, SampleTable)]
+        table = tables[0] if len(tables) == 1 else None
         if reference.target not in files.inputs:
             files.inputs[reference.target] = _read(
                 reference, path, sha256, options.get(reference.field), table
@@ -94,6 +96,7 @@ def run_files(
     """
     files = read_inputs(spec, folder, options or {})
     resolved = check_job(spec, files.inputs, memory_limit=memory_limit)
+    _protect(out, [RESULT_FILE], files)
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out, prefix=".draft-") as scratch:
         draft = Path(scratch)
@@ -109,7 +112,7 @@ def run_files(
             "provenance": {"inputs": files.provenance, "seed": resolved.seed, "versions": export.versions()},
         }
         (draft / RESULT_FILE).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
-        _publish(draft, out, inputs=[Path(entry["path"]) for entry in files.provenance.values()])
+        _publish(draft, out, files)
     return document
 
 
@@ -169,12 +172,12 @@ def _earlier_files(out: Path) -> list[str]:
         return []
 
 
-def _publish(draft: Path, out: Path, inputs: list[Path]) -> None:
-    """Move a result into place, leaving no table of an earlier one, and touching no other file."""
+def _protect(out: Path, new_names: list[str], files: Files) -> None:
+    """Refuse to replace an input, or any file that is not part of an earlier result."""
+    inputs = [Path(entry["path"]) for entry in files.provenance.values()]
     earlier = _earlier_files(out)
-    ours = {*earlier, RESULT_FILE, _STORED}
-    names = [path.name for path in draft.iterdir()]
-    for name in {*names, *earlier}:
+    ours = {*earlier, RESULT_FILE, _STORED} if earlier else {_STORED}
+    for name in {*new_names, *earlier}:
         path = (out / name).resolve()
         if path in inputs or (name not in ours and path.exists()):
             raise InputError(
@@ -182,8 +185,14 @@ def _publish(draft: Path, out: Path, inputs: list[Path]) -> None:
                 "Choose another output folder.",
                 code="output_exists",
             )
-    for name in earlier:
+
+
+def _publish(draft: Path, out: Path, files: Files) -> None:
+    """Move a result into place, leaving no table of an earlier one."""
+    names = [path.name for path in draft.iterdir()]
+    _protect(out, names, files)
+    for name in _earlier_files(out):
         (out / name).unlink(missing_ok=True)
     shutil.rmtree(out / _STORED, ignore_errors=True)
-    for name in sorted(names, key=RESULT_FILE.__eq__):
+    for name in sorted(names, key=lambda name: name == RESULT_FILE):
         (draft / name).replace(out / name)

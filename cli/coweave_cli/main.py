@@ -76,7 +76,7 @@ def run(
 
 @app.command()
 def demo(seed: Annotated[int, typer.Option(min=0, help="Seeds the simulated study.")] = 0) -> None:
-    """Analyse a simulated study with known causes, through a temporary service."""
+    """Analyse a simulated study with known causes, end to end."""
     from coweave_cli.demo import demo
 
     demo(seed)

@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -110,10 +111,25 @@ def _open(source: "str | os.PathLike[str] | pd.DataFrame") -> tuple[str, IO[byte
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         return path.name, path.open("rb")
-    if not hasattr(source, "to_csv"):
+    if not hasattr(source, "columns"):
         raise TypeError(f"Upload a path or a pandas DataFrame, not a {type(source).__name__}")
-    has_ids = source.index.name is not None or source.index.dtype.kind not in "iu"
-    return "frame.csv", io.BytesIO(source.to_csv(index=has_ids).encode())
+    index = _index_holds_ids(source)
+    numeric = all(dtype.kind in "fiu" for dtype in source.dtypes)
+    if numeric and index and source.columns.is_unique and find_spec("pyarrow"):
+        # Far quicker than text, and it keeps float32 values exactly.
+        return "frame.parquet", io.BytesIO(
+            source.rename(columns=str).to_parquet(index=True, compression=None)
+        )
+    return "frame.csv", io.BytesIO(source.to_csv(index=index).encode())
+
+
+def _index_holds_ids(frame: "pd.DataFrame") -> bool:
+    """Unnamed whole numbers can be ids, such as Entrez's, or only row numbers beside a column of ids."""
+    if frame.index.name is not None or frame.index.dtype.kind not in "iu" or frame.empty:
+        return True
+    first_column = frame.dtypes.iloc[0].kind
+    row_numbers = frame.index.tolist() == list(range(len(frame)))
+    return first_column == "f" or (first_column in "iu" and not row_numbers)
 
 
 def _json_value(value: Any) -> object:

@@ -122,4 +122,5 @@ def _refusal(request: Request, error: Exception) -> Refusal:
         case ClientDisconnect():
             return Refusal(400, "incomplete_body", "The connection closed before the whole body had arrived.")
     detail = "The service failed unexpectedly. Try again; the operator can find the cause by request_id."
-    return Refusal(500, "internal_error", detail)
+    # The server drops the connection once it has logged the traceback.
+    return Refusal(500, "internal_error", detail, headers={"Connection": "close"})
