@@ -1,0 +1,23 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from coweave_store.broker import WORK
+
+
+def test_a_reader_beside_busy_writers_gets_every_message_whole(store):
+    sent = [f"job_{number}" for number in range(400)]
+    received = []
+    with store.broker.celery.connection_for_read() as connection, ThreadPoolExecutor(4) as pool:
+        writes = [pool.submit(store.broker.publish, WORK, name) for name in sent]
+        while True:
+            written = all(write.done() for write in writes)
+            if message := connection.default_channel.basic_get("coweave", no_ack=True):
+                received += message.payload[0]
+            elif written:
+                break
+    assert sorted(received) == sorted(sent)
+
+
+def test_another_applications_broker_setting_is_ignored(store, monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "memory://")
+    store.broker.publish(WORK, "job_1")
+    assert len(list(store.settings.data_dir.glob("broker/*.msg"))) == 1

@@ -1,0 +1,93 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from sqlalchemy import select
+
+from coweave_store import tasks
+from coweave_store.models import Garbage, Job, JobEvent, Task, new_id
+
+
+def do(store, function, *arguments, **options):
+    with store.database.write() as session:
+        return function(session, *arguments, **options)
+
+
+def enqueue(store, lane="large_jobs", inputs=None):
+    job = Job(id=new_id("job"), kind="wgcna", spec={}, provenance={})
+    job.move("queued")
+    do(store, tasks.enqueue, job, lane, inputs=inputs or {})
+    return job.id
+
+
+def column(store, attribute):
+    with store.database.read() as session:
+        return list(session.scalars(select(attribute)))
+
+
+def test_of_many_claims_at_once_exactly_one_wins(store):
+    job = enqueue(store)
+    with ThreadPoolExecutor(8) as pool:
+        claims = list(pool.map(lambda _: do(store, tasks.claim, job, 30), range(16)))
+    assert sum(claim is not None for claim in claims) == 1
+    assert column(store, Job.attempts) == [1]
+
+
+def test_only_the_current_attempt_finishes_and_only_once(store):
+    job = enqueue(store)
+    stale = do(store, tasks.claim, job, 30)
+    do(store, tasks.abandon, stale, 3)
+    current = do(store, tasks.claim, job, 30)
+
+    do(store, tasks.put_back, stale)
+    do(store, tasks.abandon, stale, 1)
+    assert do(store, tasks.finish, stale) is None
+    assert column(store, Job.status) == ["running"]
+    assert column(store, Garbage.location) == [stale.location]
+    assert do(store, tasks.finish, current).id == job
+    assert do(store, tasks.claim, job, 30) is None
+
+
+def test_a_lease_expires_unless_it_is_renewed(store):
+    kept, lapsed = (do(store, tasks.claim, enqueue(store), -1) for _ in range(2))
+    do(store, tasks.renew, [kept], 30)
+    assert do(store, tasks.claims, expired_only=True) == [lapsed]
+    assert set(do(store, tasks.claims, expired_only=False)) == {kept, lapsed}
+
+
+def test_lost_attempts_count_towards_the_limit_and_those_put_back_do_not(store):
+    job = enqueue(store)
+    for _ in range(3):
+        do(store, tasks.put_back, do(store, tasks.claim, job, 30))
+    do(store, tasks.abandon, do(store, tasks.claim, job, 30), 2)
+    assert column(store, Job.status) == ["queued"]
+    do(store, tasks.abandon, do(store, tasks.claim, job, 30), 2)
+    assert column(store, Job.error)[0]["code"] == "interrupted"
+    assert column(store, JobEvent.status) == ["queued", "running"] * 5 + ["failed"]
+    assert column(store, Task.id) == []
+
+
+def test_a_withdrawn_task_frees_its_inputs_and_cannot_finish(store):
+    job = enqueue(store, inputs={"ds_1": "outputs/1/main"})
+    claim = do(store, tasks.claim, job, 30)
+    assert do(store, tasks.readers, "ds_1") == [job]
+    do(store, tasks.withdraw, job)
+    assert do(store, tasks.readers, "ds_1") == []
+    assert do(store, tasks.finish, claim) is None
+
+
+def test_each_lane_is_served_in_order(store):
+    first, second, small = enqueue(store), enqueue(store), enqueue(store, "small_jobs")
+    assert [task.id for task in do(store, tasks.first_in_line)] == [first, small]
+    do(store, tasks.claim, first, 30)
+    assert [task.id for task in do(store, tasks.first_in_line)] == [second, small]
+
+
+def test_discarded_objects_go_and_their_neighbours_stay(store, tmp_path):
+    for name in ("main", "0"):
+        (tmp_path / "out" / name).mkdir(parents=True)
+        (tmp_path / "out" / name / "table").write_text(name)
+    store.objects.upload(tmp_path / "out", "outputs/a")
+    do(store, tasks.discard, "outputs/a/main")
+    store.collect_garbage()
+    assert store.objects.folders("outputs/a") == ["outputs/a/0"]
+    assert store.objects.read("outputs/a/0/table") == b"0"
+    assert column(store, Garbage.location) == []
