@@ -26,9 +26,8 @@ ROUNDS = int(os.environ.get("COWEAVE_FUZZ_ROUNDS", 15))
 
 def scanned(cells):
     data = "".join(cell + "\n" for cell in cells).encode()
-    numbers = np.empty((len(cells), 1))
-    found = scan(data, ",", ".", np.zeros(1, bool), numbers, 1)
-    return numbers[:, 0], found.rows
+    found = scan(data, ",", ".", np.zeros(1, bool))
+    return found.numbers[:, 0], found.rows
 
 
 def test_the_scanner_rounds_as_python_does():

@@ -59,6 +59,9 @@ SPELLINGS = {
     "decimal commas": cells(german, ";"),
     "decimal commas and tabs": cells(german, "\t"),
     "quoted decimal commas": cells(lambda cell: f'"{german(cell)}"'),
+    "decimal commas quoted as needed": cells(
+        lambda cell: f'"{german(cell)}"' if "," in german(cell) else cell
+    ),
     "thousands commas": cells(lambda cell: '"' + thousands(",")(cell.strip('"')) + '"'),
     "thousands points": cells(lambda cell: thousands(".")(german(cell)), ";"),
     "thousands spaces": cells(lambda cell: thousands("\u202f")(german(cell)), ";"),
@@ -149,6 +152,10 @@ def test_many_marks_before_three_digits_tell_by_the_whole_numbers_beside_them(re
 def test_one_comma_typed_among_points_is_an_error(refusal, cell):
     rows = "".join(f"g{n}\t7.57\t6.25\n" for n in range(5))
     assert refusal(f"gene\ta\tb\n{rows}x\t{cell}\t2.5\n").code == "ambiguous_number"
+
+
+def test_a_separating_comma_is_no_decimal_comma(read):
+    assert rows_of(read('gene,a,b,c\ng1,1,2,"3,5"\n')) == {"g1": [1, 2, 3.5]}
 
 
 def test_lists_in_an_annotation_column_do_not_make_commas_decimal(read):

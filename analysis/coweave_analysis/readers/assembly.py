@@ -11,6 +11,8 @@ from coweave_analysis.readers.labels import made_unique, named, report_date_gene
 from coweave_analysis.readers.source import Request
 from coweave_analysis.scales import Scale, infer_scale
 
+_INSPECTED_SAMPLES = 1000
+
 
 def compact(numbers: Floats, rows: Bools, columns: Bools) -> Floats:
     """The chosen rows and columns of a C-ordered array, moved to the front of its own memory."""
@@ -51,7 +53,7 @@ def assemble(
         # Two genes that became the same date are still two genes.
         features = features.where(~dates, made_unique(features))
     declared = request.options.scale
-    found = declared or scale or infer_scale(values)
+    found = declared or scale or infer_scale(values[:: 1 + len(values) // _INSPECTED_SAMPLES])
     if not features.is_unique:
         keep = collapse(values.T, features, found, request)
         every = np.ones(len(samples), bool)

@@ -1,6 +1,10 @@
 """Delimited text as a sheet, streamed block by block into one array."""
 
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -14,10 +18,14 @@ from coweave_analysis.readers.labels import as_arrow, as_series, tidy
 from coweave_analysis.readers.numbers import NumberStyle, number_style
 from coweave_analysis.readers.preambles import read_header
 from coweave_analysis.readers.scanner import Scanned, scan, unclosed_quote
-from coweave_analysis.readers.sheet import Grid, Sheet, convert_cells, no_rows
+from coweave_analysis.readers.sheet import Grid, Sheet, convert_cells, count_numbers, no_rows
 from coweave_analysis.readers.source import Request
+from coweave_analysis.threads import thread_count
 
 _BLOCK_BYTES = 2**20
+_EMPTY = pa.array([""])
+#: More could not be fed by the one thread that decodes.
+_MAX_THREADS = 4
 _STYLE_COLUMNS = 100
 
 
@@ -33,13 +41,16 @@ class _Rows:
     def filled(self) -> Floats:
         return self._array[: self.count]
 
-    def room(self, rows: int) -> Floats:
-        """The next rows, to be written."""
-        if self.count + rows > len(self._array):
+    def append(self, rows: Floats) -> None:
+        end, width = self.count + len(rows), self._array.shape[1]
+        limits.require_within(end, limits.MAX_ROWS, "rows")
+        limits.require_within(end * width, limits.MAX_CELLS, "cells")
+        if end > len(self._array):
             filled = self.filled
-            self._array = np.empty((min(3 * self.count, self._most) + rows, filled.shape[1]))
+            self._array = np.empty((min(3 * end, self._most), width))
             self._array[: self.count] = filled
-        return self._array[self.count : self.count + rows]
+        self._array[self.count : end] = rows if rows.shape[1] else np.nan
+        self.count = end
 
 
 class DelimitedSheet(Sheet):
@@ -51,7 +62,6 @@ class DelimitedSheet(Sheet):
         self._needed = self._named_width = Row(0, self.names, 0).extent
         self._footers: list[str] = []
         self._padded: list[int] = []
-        self._text_bytes = 0
 
     def grid(self, keep: Collection[int], needed: int | None = None) -> Grid:
         as_text = self._wordy_columns()
@@ -59,7 +69,7 @@ class DelimitedSheet(Sheet):
         as_text[list(keep)] = True
         limits.require_within(int(as_text.sum()), limits.MAX_TABLE_COLUMNS, "columns of text")
         row_bytes = len(self._head.data) / len(self._head.rows)
-        expected = int(1.5 * self._request.expected_bytes / row_bytes) + 2 * _BLOCK_BYTES // len(as_text)
+        expected = int(1.5 * self._request.expected_bytes / row_bytes)
         numbers = _Rows(len(as_text), expected)
         lines, texts, strays = self._read(as_text, numbers)
         return Grid.build(lines, numbers.filled, texts, strays, self.style)
@@ -72,16 +82,11 @@ class DelimitedSheet(Sheet):
     def _wordy_columns(self) -> Bools:
         """The columns that are mostly words in the first rows."""
         body = self._head.data[self._header.above.end :]
-        numbers = np.empty((len(self._head.rows), len(self.names)))
-        none = np.zeros(len(self.names), bool)
-        found = scan(
-            body, self._head.delimiter, self.style.decimal, none, numbers, self._header.above.line + 1
-        )
+        found = scan(body, self._head.delimiter, self.style.decimal, np.zeros(len(self.names), bool))
         inside = found.columns < len(self.names)
         rows, columns, text = found.rows[inside], found.columns[inside], found.text.filter(inside)
-        words = convert_cells(numbers, rows, columns, text, self.style)["column"]
-        counted = (~np.isnan(numbers[: len(found.lines)])).sum(axis=0)
-        return np.bincount(words, minlength=len(self.names)) > counted
+        words = convert_cells(found.numbers, rows, columns, text, self.style)["column"]
+        return np.bincount(words, minlength=len(self.names)) > count_numbers(found.numbers)
 
     def _read(self, as_text: Bools, numbers: _Rows) -> tuple[Ints, dict[int, pa.Array], list[pd.DataFrame]]:
         """Scan the body into `numbers`. Returns the rows' numbers, the kept text and the strays."""
@@ -89,14 +94,13 @@ class DelimitedSheet(Sheet):
         lines: list[Ints] = []
         chunks: list[list[pa.Array]] = []
         strays: list[pd.DataFrame] = []
-        n_texts = 0
-        for found, block, line in self._scans(as_text, numbers):
-            data = self._data_rows(found, line, padding=not block.shape[1])
+        n_texts = n_bytes = 0
+        for found, line in self._scans(as_text):
+            data = self._data_rows(found, line, padding=not numbers.filled.shape[1])
             wanted, count = data[found.rows], int(data.sum())
             rows = (np.cumsum(data, dtype=np.int32) - 1)[found.rows]
-            if count < len(data):
-                block[:count] = block[: len(data)][data]
-            start, numbers.count = numbers.count, numbers.count + count
+            start = numbers.count
+            numbers.append(found.numbers if data.all() else found.numbers[data])
             odd = wanted & ~as_text[found.columns]
             if odd.any():
                 places = start + rows[odd], found.columns[odd]
@@ -105,27 +109,30 @@ class DelimitedSheet(Sheet):
             chunks.append(_text_columns(found, wanted & ~odd, rows, count, kept))
             lines.append(line + found.lines[data])
             n_texts += count * len(kept)
-            limits.require_within(numbers.count, limits.MAX_ROWS, "rows")
-            limits.require_within(numbers.filled.size, limits.MAX_CELLS, "cells")
+            n_bytes += found.text.nbytes
             limits.require_within(n_texts, limits.MAX_TABLE_CELLS, "cells of text")
-            limits.require_within(self._text_bytes, limits.MAX_TEXT_BYTES, "bytes in cells of text")
+            limits.require_within(n_bytes, limits.MAX_TEXT_BYTES, "bytes in cells of text")
         self._finish(numbers.count)
         texts = map(pa.concat_arrays, zip(*chunks, strict=True))
         return np.concatenate(lines), dict(zip(kept.tolist(), texts, strict=True)), strays
 
-    def _scans(self, as_text: Bools, numbers: _Rows) -> Iterator[tuple[Scanned, Floats, int]]:
-        """Each scan, the rows that it wrote its numbers to, and the row of the file where it began."""
+    def _scans(self, as_text: Bools) -> Iterator[tuple[Scanned, int]]:
+        """Each scan of the body, and the row of the file where it began.
+
+        Blocks are scanned ahead in threads. One that turns out to begin inside quotes is scanned again.
+        """
+        scanner = partial(scan, delimiter=self._head.delimiter, decimal=self.style.decimal, as_text=as_text)
         line, data = self._header.above.line + 1, b""
-        for more in self._blocks():
-            data += more
-            while data:
-                block = numbers.room(len(data) // len(as_text) + 1 + _BLOCK_BYTES // 8 // len(as_text))
-                found = scan(data, self._head.delimiter, self.style.decimal, as_text, block, line)
-                self._text_bytes += found.text.nbytes
-                yield found, block, line
+        for block, ahead in _ahead(scanner, self._blocks()):
+            found = scanner(data + block) if data else ahead
+            data += block
+            while True:
+                found.require_closed(line)
+                yield found, line
                 line, data = line + found.n_lines, data[found.consumed :]
-                if len(found.lines) < len(block):
+                if not found.full:
                     break
+                found = scanner(data)
             if len(data) > limits.MAX_LINE_BYTES:
                 break
         if data:
@@ -195,6 +202,21 @@ class DelimitedSheet(Sheet):
             )
 
 
+def _ahead(scanner: Callable[[bytes], Scanned], blocks: Iterator[bytes]) -> Iterator[tuple[bytes, Scanned]]:
+    """Each block with its scan, which runs while the next few blocks are read."""
+    workers = min(thread_count(), _MAX_THREADS)
+    if workers == 1:
+        yield from ((block, scanner(block)) for block in blocks)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        started = ((block, pool.submit(scanner, block)) for block in blocks)
+        pending = deque(islice(started, workers))
+        while pending:
+            pending.extend(islice(started, 1))
+            block, future = pending.popleft()
+            yield block, future.result()
+
+
 def _style(rows: list[Row], delimiter: str, request: Request) -> NumberStyle:
     """The style of numbers in the first rows. Ids such as 1.10 are no evidence."""
     cells = [row.cells[1:][-_STYLE_COLUMNS:] for row in rows]
@@ -208,5 +230,5 @@ def _text_columns(found: Scanned, chosen: Bools, rows: Ints, count: int, kept: I
     """The chosen cells as one array for each kept column, with '' where a row has none."""
     places = np.full((len(kept), count), len(found.text))
     places[np.searchsorted(kept, found.columns[chosen]), rows[chosen]] = np.flatnonzero(chosen)
-    text = pa.concat_arrays([found.text, pa.array([""])]).take(places.ravel())
+    text = pa.concat_arrays([found.text, _EMPTY]).take(places.ravel())
     return [text.slice(at * count, count) for at in range(len(kept))]

@@ -88,8 +88,8 @@ class Head:
     def _split(self) -> None:
         widest = max(line.count(self.delimiter.encode()) for line in self.data.split(b"\n"))
         limits.require_within(widest, limits.MAX_COLUMNS, "columns")
-        space = np.empty((self.data.count(b"\n"), 0))
-        found = scan(self.data, self.delimiter, ".", np.empty(0, bool), space, 1)
+        found = scan(self.data, self.delimiter, ".", np.empty(0, bool))
+        found.require_closed(1)
         if found.consumed < len(self.data) and len(found.lines) < 2:
             raise unclosed_quote(found.n_lines + 1)
         starts = np.concatenate([[0], np.cumsum(found.lengths)])

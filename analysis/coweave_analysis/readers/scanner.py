@@ -18,6 +18,7 @@ from coweave_analysis.errors import InputError
 _BYTES = types.Array(uint8, 1, "C", readonly=True)
 _NEWLINE, _SPACE, _QUOTE, _PLUS, _MINUS, _ZERO, _E, _N, _A = b'\n "+-0eNA'
 _POWERS = np.array([float(10**power) for power in range(23)])
+_SPARE_CELLS = 2**16
 _FAILED, _UNFINISHED, _RUNAWAY = -1, -2, -3
 
 
@@ -25,6 +26,8 @@ _FAILED, _UNFINISHED, _RUNAWAY = -1, -2, -3
 class Scanned:
     """The rows of a block that are not blank, and their cells that did not become numbers."""
 
+    #: Rows by columns, NaN where there is no number. It has no columns if all are text.
+    numbers: Floats
     #: For each row: its number within the block from 0, its count of cells, and the offset of its end.
     lines: Ints
     lengths: Ints
@@ -36,29 +39,44 @@ class Scanned:
     #: The bytes and rows that were used up, blank rows included.
     consumed: int
     n_lines: int
+    #: It stopped for want of room, not of data.
+    full: bool
+
+    def require_closed(self, line: int) -> None:
+        """Refuse a quotation mark that runs away. `line` is the number of the block's first row."""
+        if self.consumed == _RUNAWAY:
+            raise unclosed_quote(line + self.n_lines)
 
 
-def scan(data: bytes, delimiter: str, decimal: str, as_text: Bools, numbers: Floats, line: int) -> Scanned:
-    """Scan UTF-8 that ends in a newline, until `numbers` (rows by columns) is full or a row is unfinished.
+def scan(data: bytes, delimiter: str, decimal: str, as_text: Bools) -> Scanned:
+    """Scan UTF-8 that ends in a newline. Cells in `as_text` columns, or beyond them, are not converted.
 
-    Cells in `as_text` columns, or beyond them, are not converted. `numbers` may have no columns if all
-    are text. `line` is the number of the block's first row, for messages.
+    It stops early at an unfinished row, and after many more rows than would fit if each had every column.
     """
-    rows = np.empty((3, len(numbers)), np.int64)
+    width = len(as_text)
+    room = 1 + ((len(data) + _SPARE_CELLS) // width if width else data.count(b"\n"))
+    numbers = np.empty((room, 0 if as_text.all() else width))
+    rows = np.empty((3, room), np.int64)
     cells = np.empty((3, len(data) // 2 + 2), np.int32)
     chars = np.empty(len(data), np.uint8)
     source = np.frombuffer(data, np.uint8)
     n_rows, n_cells, consumed, n_lines = _scan(
         source, ord(delimiter), ord(decimal), as_text, numbers, rows, cells, chars
     )
-    if consumed == _RUNAWAY:
-        raise unclosed_quote(line + n_lines)
     offsets = cells[2, : n_cells + 1].copy()
-    text = pa.StringArray.from_buffers(
-        n_cells, pa.py_buffer(offsets), pa.py_buffer(chars[: offsets[-1]].copy())
+    buffers = pa.py_buffer(offsets), pa.py_buffer(chars[: offsets[-1]].copy())
+    return Scanned(
+        numbers=numbers[:n_rows],
+        lines=rows[0, :n_rows],
+        lengths=rows[1, :n_rows],
+        ends=rows[2, :n_rows],
+        rows=cells[0, :n_cells],
+        columns=cells[1, :n_cells],
+        text=pa.StringArray.from_buffers(n_cells, *buffers),
+        consumed=consumed,
+        n_lines=n_lines,
+        full=n_rows == room,
     )
-    lines, lengths, ends = rows[:, :n_rows]
-    return Scanned(lines, lengths, ends, cells[0, :n_cells], cells[1, :n_cells], text, consumed, n_lines)
 
 
 def unclosed_quote(line: int) -> InputError:
@@ -188,13 +206,14 @@ def _scan(
 ) -> tuple[int, int, int, int]:
     at = row = line = n_cells = n_chars = 0
     width, numeric_width = len(as_text), numbers.shape[1]
+    unquoted_decimal = -1 if decimal == delimiter else decimal
     cells[2, 0] = 0
     while at < len(data) and row < len(numbers):
         row_start, cells_before, column, blank = at, n_cells, 0, True
         values = numbers[row]
         while True:
             numeric = column < numeric_width and not as_text[uint64(column)]
-            value, after = _number(data, at, decimal) if numeric else (0.0, _FAILED)
+            value, after = _number(data, at, unquoted_decimal) if numeric else (0.0, _FAILED)
             if after >= 0 and (data[uint64(after)] == delimiter or data[uint64(after)] == _NEWLINE):
                 blank = False
             else:
