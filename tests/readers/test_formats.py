@@ -117,8 +117,18 @@ def test_illumina_manifest_without_heading_and_controls(read):
 def test_annotation_keeps_repeated_ids_as_text(read):
     frame = read('"","probe","module"\n"1","007",1\n"2","007",2\n"3","1e5",0\n', "annotation").frame
     assert (list(frame.index), list(frame["module"])) == (["007", "007", "1e5"], [1, 2, 0])
+    assert list(read("module,gene\n1,TP53\n1,MYC\n", "annotation").frame.index) == ["TP53", "MYC"]
     assert list(read("TP53,1\nMYC,2\nEGFR,1\n", "annotation").frame.index) == ["TP53", "MYC", "EGFR"]
     assert list(read("TP53,blue\nMYC,red\nEGFR,blue\n", "annotation").frame.index) == ["TP53", "MYC", "EGFR"]
+
+
+def test_a_bare_list_keeps_its_first_gene(read):
+    assert list(read("TP53\nMYC\n", "annotation").frame.index) == ["TP53", "MYC"]
+    assert list(read("gene\nTP53\n", "annotation").frame.index) == ["TP53"]
+
+
+def test_options_that_do_not_apply_are_noted(read):
+    assert noted(read(PLAIN, "annotation", scale="log"), "no effect: scale")
 
 
 @pytest.mark.parametrize("title", ["", "track name=excluded\n"])

@@ -29,6 +29,8 @@ def one_column(name, cells):
         ("sample\nLiver 1\nLiver 2\n", ["Liver 1", "Liver 2"]),
         ("sample,age\n1.1,5\n1.10,6\n", ["1.1", "1.10"]),
         ("sample,age\n,years\na,5\nsample,age\nb,6\n", ["a", "b"]),
+        ("sample,group,,\ns1,x,,see notes\ns2,y,,\n", ["s1", "s2"]),
+        (",Mice,age\n,,days\n1,a,5\n2,b,6\n3,c,7\n", ["a", "b", "c"]),
         ("sample,age,note,sex\na,5\nb,6\nc,7\n", ["a", "b", "c"]),
     ],
 )

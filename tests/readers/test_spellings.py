@@ -75,6 +75,7 @@ SPELLINGS = {
     "title": lambda text: "Table S1, with a comma\n\n" + text,
     "padded titles": lambda text: "Table S1,,,,\nExported:,2024-01-02,,,\n,,,,\n" + text,
     "group headings": lambda text: ",,First,,Second\n" + text,
+    "full row above the header": lambda text: "Plate,one,one,two,two\n\n" + text,
     "comments": lambda text: "# made by hand, twice; really\n" + text + "# the end\n",
     "commented header": lambda text: "#" + text,
     "separator line": lambda text: "sep=;\n" + cells(str, ";")(text),
@@ -152,6 +153,10 @@ def test_many_marks_before_three_digits_tell_by_the_whole_numbers_beside_them(re
 def test_one_comma_typed_among_points_is_an_error(refusal, cell):
     rows = "".join(f"g{n}\t7.57\t6.25\n" for n in range(5))
     assert refusal(f"gene\ta\tb\n{rows}x\t{cell}\t2.5\n").code == "ambiguous_number"
+
+
+def test_points_that_may_separate_thousands_are_not_guessed(refusal):
+    assert refusal("gene\ta\tb\ng1\t1.100\t12\ng2\t560\t7.890\ng3\t2.000\t3\n").code == "ambiguous_number"
 
 
 def test_a_separating_comma_is_no_decimal_comma(read):

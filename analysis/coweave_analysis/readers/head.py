@@ -160,9 +160,25 @@ def _first_full_row(rows: list[Row]) -> Row:
         full = count + cornerless >= usual or (count > 0.7 * usual and row.extent >= width)
         full = full or (count > 2 and count > 0.7 * usual and _has_numbers(following))
         detail = count <= 2 and row.cells[0].endswith(":")
+        # Notes in the margin make a row of data fuller than its header.
+        full = full or (_heads_ids(row) and 2 * count >= usual and _is_data_below(following, row))
         if full and not detail and not row.cells[0].startswith("sep="):
+            named = [other for other in plain[at : at + 10] if other.extent >= width and _heads_ids(other)]
+            if named and not (row.cells[0] and is_named(row.cells[0], ROW_NAME)):
+                return named[0]
             return _commented_header(rows, row) or row
     return plain[filled.index(max(filled))]
+
+
+def _heads_ids(row: Row) -> bool:
+    """Whether a row starts with a word such as gene or sample, and goes on with names."""
+    return (
+        row.extent > 1 and bool(row.cells[0]) and is_named(row.cells[0], ROW_NAME) and not _has_numbers(row)
+    )
+
+
+def _is_data_below(row: Row, header: Row) -> bool:
+    return row.line == header.line + 1 and any(map(str.isdigit, row.cells[0]))
 
 
 def _commented_header(rows: list[Row], first: Row) -> Row | None:
@@ -206,7 +222,7 @@ def _is_data(row: Row, body: list[Row], request: Request) -> bool:
             cell in column or bool(_NUMBER.fullmatch(cell) and any(map(_NUMBER.fullmatch, column)))
             for cell, column in zip(row.cells[1:], below, strict=False)
         ]
-        return bool(like_ids) or (bool(usual) and all(usual))
+        return bool(like_ids) or (all(usual) and (bool(usual) or request.kind == "annotation"))
     if not _NUMBER.fullmatch(row.cells[row.extent - 1]) or len(numbers) < len(rest) - 2:
         return False
     if request.samples is not None and request.samples.frame.index.isin(numbers).sum() > len(numbers) / 2:

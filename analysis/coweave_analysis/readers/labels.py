@@ -40,7 +40,8 @@ _DATE_GENE = (
 
 def tidy(text: pa.Array) -> pa.Array:
     """Text without stray spaces, invisible characters or spreadsheet shields, in one Unicode form."""
-    if matches(text, r"[^ -~]|^[=']").any():
+    shielded = pc.or_(pc.starts_with(text, "="), pc.starts_with(text, "'"))
+    if pc.any(pc.or_(shielded, pc.invert(pc.ascii_is_printable(text)))).as_py():
         text = pc.utf8_normalize(pc.replace_substring_regex(text, _INVISIBLE, ""), "NFC")
         text = pc.replace_substring_regex(text, _SHIELDED, r"\1\2")
     return pc.utf8_trim_whitespace(text)

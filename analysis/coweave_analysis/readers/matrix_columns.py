@@ -42,13 +42,10 @@ class Census:
     def take(cls, grid: Grid, rows: Bools) -> "Census":
         width = grid.numbers.shape[1]
         numbers = grid.counts - count_numbers(grid.numbers, np.flatnonzero(~rows))
-        strays = grid.strays[rows[grid.strays["row"].to_numpy()]]
-        words = strays[~strays["doubtful"]]
-        counts = [
-            np.bincount(cells["column"], minlength=width)
-            for cells in (words, strays[strays["doubtful"]], words.drop_duplicates(["column", "text"]))
-        ]
-        return cls(numbers, *counts)
+        columns, doubtful = grid.strays["column"].to_numpy(), grid.strays["doubtful"].to_numpy()
+        used = rows[grid.strays["row"].to_numpy()]
+        words, doubts = (np.bincount(columns[used & kind], minlength=width) for kind in (~doubtful, doubtful))
+        return cls(numbers, words, doubts, np.minimum(words, grid.variety))
 
     @property
     def filled(self) -> Bools:
@@ -95,7 +92,9 @@ def find_id_column(names: list[str], grid: Grid, request: Request) -> int:
             or (other is not None and (other == used[-1] or is_named(names[other], labels.ROW_NAME)))
         )
     )
-    repetitive = cells.nunique() <= 0.5 * len(cells)
+    repetitive = (
+        census.variety[first] if census.words[first] == len(cells) else cells.nunique()
+    ) <= 0.5 * len(cells)
     if measured or (is_named(name, _LOCATION) and repetitive):
         if other is None:
             raise InputError(

@@ -90,11 +90,13 @@ def number_style(text: pa.Array, columns: Ints, delimiter: str, options: ReadOpt
         known = grouped[decimal].any() or (doubted.sum() >= _MANY and not fractions.any())
         return NumberStyle(decimal, bool(known), options.missing)
     mark = max(".,", key=lambda mark: either[mark].sum())
-    if not either[mark].any() or mark == usual == ".":
-        return NumberStyle(".", False, options.missing)
-    # Decimals of a fixed length do not stand beside whole numbers; thousands do.
-    whole = (np.isin(columns, columns[either[mark]]) & matches(text, r"^[-+]?[1-9]\d*$")).any()
-    many = either[mark].sum() >= _MANY
+    count = either[mark].sum()
+    # Decimals of a fixed length do not stand beside small whole numbers; thousands do.
+    whole = np.sum(np.isin(columns, columns[either[mark]]) & matches(text, r"^[1-9]\d{0,2}$"))
+    if not count or mark == usual == ".":
+        suspect = delimiter != "," and count >= 3 and whole >= count / 10
+        return NumberStyle("," if suspect else ".", False, options.missing)
+    many = count >= _MANY
     if not whole and (many or mark == usual):
         return NumberStyle(mark, False, options.missing)
     return NumberStyle(_OTHER_MARK[mark], bool(many), options.missing)
@@ -108,7 +110,10 @@ def parse_numbers(text: pa.Array, style: NumberStyle) -> tuple[Floats, Ints]:
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\u2212", "-")
     kinds = np.full(len(cells), WORD, np.int8)
     values = np.full(len(cells), np.nan)
-    likely = np.flatnonzero(matches(cells, r"^([-+<>=~\x{2264}\x{2265} .,]*\d|[-+]?inf(inity)?$)"))
+    whole = pc.ascii_is_decimal(cells).to_numpy(zero_copy_only=False)
+    values[whole], kinds[whole] = cells.filter(whole).cast(pa.float64()).to_numpy(), NUMBER
+    rest = np.flatnonzero(~whole)
+    likely = rest[matches(cells.take(rest), r"^([-+<>=~\x{2264}\x{2265} .,]*\d|[-+]?inf(inity)?$)")]
     if len(likely):
         values[likely], kinds[likely] = _convert(cells.take(likely), style)
     absent = is_missing(cells, (*_MISSING_NUMBER, *style.missing))

@@ -16,7 +16,7 @@ from coweave_analysis.readers.numbers import NumberStyle, number_text
 from coweave_analysis.readers.sheet import Grid, Sheet, no_rows
 from coweave_analysis.readers.source import Allowance, Request, library_faults
 
-_BATCH_CELLS = 2**22
+_BATCH_CELLS = 2**20
 
 
 class ParquetSheet(Sheet):

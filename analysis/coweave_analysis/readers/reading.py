@@ -30,6 +30,7 @@ from coweave_analysis.readers.tables import read_annotation, read_samples
 from coweave_analysis.readers.workbook import workbook_head
 
 _DEFAULTS = ReadOptions()
+_MATRIX_OPTIONS = ("scale", "trait_columns", "annotation_columns", "measure", "duplicates")
 #: A data set, and the sample table that its file held beside it.
 Found = tuple[Dataset, SampleTable | None]
 
@@ -60,9 +61,18 @@ def read_file(
     with path.open("rb") as file:
         request = Request(kind, filename, options, samples, size * (4 if decompressor(file.peek()) else 1))
         dataset, traits = _read_stream(file, request, Allowance(), in_zip=False)
+    _note_idle_options(request, split=traits is not None)
     notes = tuple(dict.fromkeys(request.notes))
     companions: dict[str, Dataset] = {"samples": replace(traits, notes=notes)} if traits else {}
     return Reading(replace(dataset, notes=notes), companions)
+
+
+def _note_idle_options(request: Request, *, split: bool) -> None:
+    idle = set() if request.kind == "matrix" else set(_MATRIX_OPTIONS)
+    if request.kind != "samples" and not split:
+        idle.add("column_types")
+    if given := [name for name in request.options.model_dump(exclude_defaults=True) if name in idle]:
+        request.note(f"These options do not apply to this data set and had no effect: {', '.join(given)}.")
 
 
 def _read_stream(file: IO[bytes], request: Request, allowance: Allowance, *, in_zip: bool) -> Found:

@@ -52,6 +52,12 @@ class Grid:
         """How many numbers each column has."""
         return count_numbers(self.numbers)
 
+    @cached_property
+    def variety(self) -> Ints:
+        """How many different strays each column has."""
+        distinct = self.strays["column"].to_numpy()[~self.strays.duplicated(["column", "text"]).to_numpy()]
+        return np.bincount(distinct, minlength=self.numbers.shape[1])
+
     def text(self, column: int) -> pd.Series:
         """A column as text, with '' for an empty cell."""
         if column in self.texts:
@@ -65,10 +71,10 @@ class Grid:
 def count_numbers(numbers: Floats, rows: Ints | None = None) -> Ints:
     """How many of each column's cells, in these rows or all, are not NaN."""
     counts = np.zeros(numbers.shape[1], np.int64)
-    step = min(255, 1 + 2**18 // numbers.shape[1])
+    step = min(2**15, 1 + 2**18 // numbers.shape[1])
     for start in range(0, len(numbers if rows is None else rows), step):
         block = numbers[start : start + step] if rows is None else numbers[rows[start : start + step]]
-        counts += len(block) - np.isnan(block).view(np.uint8).sum(axis=0, dtype=np.uint8)
+        counts += len(block) - np.isnan(block).view(np.uint8).sum(axis=0, dtype=np.uint16)
     return counts
 
 

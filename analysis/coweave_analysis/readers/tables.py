@@ -63,11 +63,7 @@ def trait_table(
 
 def read_annotation(sheet: Sheet, request: Request) -> Annotation:
     cells = _named_columns(sheet.cells(), sheet.names, request)
-    name = _chosen_column(cells, request)
-    if name is None:
-        first = cells.iloc[:, 0]
-        numbered = cells.shape[1] > 1 and _is_row_numbers(first) and labels.counts_up(first)
-        name = cells.columns[int(numbered)]
+    name = _chosen_column(cells, request) or _feature_column(cells)
     cells = _without_row_numbers(cells, name, request)
     cells = _rows_with_ids(cells, name, (cells[name] == "").to_numpy(), request)
     ids = pd.Index(cells.pop(name), name="feature" if name == "column 1" and "feature" not in cells else name)
@@ -75,6 +71,19 @@ def read_annotation(sheet: Sheet, request: Request) -> Annotation:
     labels.report_date_genes(ids, request)
     columns = {str(key): annotation_column(column, sheet.style).array for key, column in cells.items()}
     return Annotation(frame=pd.DataFrame(columns, index=ids))
+
+
+def _feature_column(cells: pd.DataFrame) -> str:
+    """The first column, unless it numbers the rows, or gives a module or score beside a column of genes."""
+    first = cells.iloc[:, 0]
+    if cells.shape[1] > 1 and _is_row_numbers(first) and labels.counts_up(first):
+        return _feature_column(cells.iloc[:, 1:])
+    genes = cells.columns[labels.named(cells.columns, labels.FEATURE_NAME)]
+    beside = (
+        is_named(first.name, "(module|cluster|colou?r|label)+s?")
+        or matches(as_arrow(first), r"^-?\d\.\d").all()
+    )
+    return genes[0] if beside and len(genes) else first.name
 
 
 def annotation_column(cells: pd.Series, style: NumberStyle) -> pd.Series:
@@ -149,13 +158,21 @@ def _id_rank(column: pd.Series, first: bool) -> int:
     present = as_arrow(column[column != ""])
     distinct = len(present.unique())
     by_name = is_named(name, labels.SAMPLE_NAME)
+    if not distinct:
+        return 0
     if (
         distinct <= len(column) / 2
         or matches(present, r"^[-+]?\d*[.,]\d+$|^\d+[-/.]\d+[-/.]\d{4}|^\d{4}-\d\d-\d\d").all()
     ):
         return int(by_name or (first and is_named(name, labels.ROW_NAME + "|column1")))
-    if first and _is_row_numbers(column) and column.astype(np.int64).max() <= 20 * len(column):
-        return 3
+    if first and is_named(name, "column1|x|v1|unnamed0|index"):
+        numbers, kinds = parse_numbers(present, NumberStyle())
+        if (
+            (kinds == NUMBER).mean() > 0.9
+            and not matches(present, CODE).any()
+            and np.nanmax(numbers) <= 20 * len(column)
+        ):
+            return 3
     if by_name or (first and name == "column 1"):
         return _CERTAIN
     unique, digits = distinct == len(column), matches(present, r"^[-+]?[\d.,]+$").mean() > 0.5

@@ -83,15 +83,18 @@ def _by_position(sheet: Sheet) -> ToolFormat | None:
 
 
 def _one_sample(names: list[str], request: Request) -> ToolFormat | None:
-    present = set(names)
+    plain = [name.lower().replace(" ", "_") for name in names[:20]]
     for name, measures in _ONE_SAMPLE.items():
-        if present.issuperset(measures):
+        if len(names) == len(plain) and all(measure.lower() in plain for measure in measures):
             measure = _measure(list(measures), request)
+            others = [at for at, other in enumerate(plain) if other and other not in map(str.lower, measures)]
+            ids = [at for at, other in enumerate(plain) if other in ("gene_id", "target_id", "name")]
             return ToolFormat(
                 name=name,
-                samples={names.index(measure): file_sample(request)},
+                samples={plain.index(measure.lower()): file_sample(request)},
                 scale=measures[measure],
-                annotation=[at for at, other in enumerate(names) if at and other and other not in measures],
+                id_column=0 if 0 in others or not ids else ids[0],
+                annotation=others,
             )
     return None
 

@@ -1,4 +1,4 @@
-"""A sheet of an Excel or OpenDocument workbook, as tab-separated text for the one reader of tables."""
+"""A sheet of an Excel or OpenDocument workbook, as comma-separated text for the one reader of tables."""
 
 import datetime
 import io
@@ -40,9 +40,9 @@ def workbook_head(file: IO[bytes], request: Request) -> Head:
         merges = _merges(workbook, sheet.name) if request.kind != "matrix" else []
         # Rows come from the top of the sheet, so that messages give Excel's own row numbers.
         for row in _unmerged(sheet.iter_rows(preserve_errors=True), merges, left):
-            text.write(("\t".join(map(_cell, row)) + "\n").encode())
+            text.write((",".join(map(_cell, row)) + "\n").encode())
     text.seek(0)
-    return Head(Text(io.TextIOWrapper(text, "utf-8")), "\t")
+    return Head(Text(io.TextIOWrapper(text, "utf-8")), ",")
 
 
 def _chosen_sheet(workbook: CalamineWorkbook, request: Request) -> Any:
