@@ -1,7 +1,7 @@
 """Specs and options from outside, with pydantic's errors put as `InputError`s."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, from_json
@@ -42,14 +42,14 @@ def read_spec(fields: object) -> JobSpec:
         return parse_spec(fields)
     except ValidationError as error:
         untagged = [detail | {"loc": detail["loc"][1:]} for detail in error.errors()]
-        raise explain(untagged, fields, list(_paths(kinds[kind]))) from None
+        raise explain(untagged, fields, kinds[kind]) from None
 
 
 def read_options(model: type[Model], fields: object) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise explain(error.errors(), fields, list(_paths(model))) from None
+        raise explain(error.errors(), fields, model) from None
 
 
 def require_kind(reference: Reference, kind: str) -> None:
@@ -64,22 +64,25 @@ def require_kind(reference: Reference, kind: str) -> None:
         )
 
 
-def explain(details: Sequence[ErrorDetails], fields: object, known: Sequence[str]) -> FieldErrors:
-    """One error for each field at fault in `fields`. `known` lists the dotted paths that are allowed."""
+def explain(
+    details: Sequence[ErrorDetails], fields: object, model: type[BaseModel] = BaseModel
+) -> FieldErrors:
+    """One error for each field at fault in `fields`. The `model` that refused them supplies suggestions."""
     by_field: dict[str, list[ErrorDetails]] = {}
     for detail in details:
         by_field.setdefault(_path(detail, fields), []).append(detail)
     faults = list(by_field.items())[:_MOST_ERRORS]
-    return FieldErrors([_explain(field, found, known) for field, found in faults])
+    return FieldErrors([_explain(field, found, model) for field, found in faults])
 
 
-def _explain(field: str, details: list[ErrorDetails], known: Sequence[str]) -> InputError:
+def _explain(field: str, details: list[ErrorDetails], model: type[BaseModel]) -> InputError:
     first = details[0]
-    if first["type"] == "missing":
+    if first["type"] == "union_tag_not_found":
+        field += "." + first["ctx"]["discriminator"].strip("'")
+    if first["type"] in ("missing", "union_tag_not_found"):
         return InputError(f"{field} is required.", code="missing_field", field=field)
     if first["type"] == "extra_forbidden":
-        misplaced = [path for path in known if path.rpartition(".")[2] == first["loc"][-1]]
-        hint = suggestion(misplaced[0] if misplaced else field, known)
+        hint = _nearest_field(model, first["loc"])
         return InputError(f"There is no field {listing([field])}. {hint}", code="unknown_field", field=field)
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         return InputError(cause.message, code=cause.code, field=cause.field or field or None)
@@ -109,7 +112,25 @@ def _models(annotation: object) -> Iterator[type[BaseModel]]:
         yield from _models(argument)
 
 
-def _paths(model: type[BaseModel]) -> Iterator[str]:
-    for name, info in model.model_fields.items():
-        yield name
-        yield from (f"{name}.{path}" for nested in _models(info.annotation) for path in _paths(nested))
+def _tags(model: type[BaseModel]) -> list[object]:
+    """The values that tell a model from the others in a union."""
+    required = (info.annotation for info in model.model_fields.values() if info.is_required())
+    return [
+        tag for annotation in required if get_origin(annotation) is Literal for tag in get_args(annotation)
+    ]
+
+
+def _nearest_field(model: type[BaseModel], place: tuple[int | str, ...]) -> str:
+    """A suggestion for an unknown field: the group that it belongs in, or the neighbour most like it."""
+    groups = [model]
+    for part in place[:-1]:
+        inner = [
+            info.annotation for group in groups for name, info in group.model_fields.items() if name == part
+        ]
+        tagged = [group for group in groups if part in _tags(group)] if groups[1:] else []
+        groups = tagged or [nested for annotation in inner for nested in _models(annotation)] or groups
+    name = str(place[-1])
+    for outer, info in groups[0].model_fields.items():
+        if name in getattr(info.annotation, "model_fields", {}):
+            return f"Did you mean '{outer}.{name}'?"
+    return suggestion(name, list(groups[0].model_fields))

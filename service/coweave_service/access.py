@@ -1,9 +1,11 @@
 """Who may call, and how much they may send."""
 
+import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from coweave_service.problems import Refusal
@@ -11,6 +13,8 @@ from coweave_store import keys
 from coweave_store.store import Store
 
 _BEARER = HTTPBearer(scheme_name="key", description="An API key.", auto_error=False)
+#: Looking the key up for every call would be a third of the cost of a status call.
+_TRUST_SECONDS = 1.0
 
 
 async def _store(request: Request) -> Store:
@@ -20,17 +24,32 @@ async def _store(request: Request) -> Store:
 AppStore = Annotated[Store, Depends(_store)]
 
 
-def require_key(
-    store: AppStore, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-) -> None:
-    if given:
-        with store.database.read() as session:
-            if keys.is_valid(session, given.credentials):
-                return
-    detail = (
-        "The API key is not valid." if given else "Send an API key in the header 'Authorization: Bearer KEY'."
-    )
-    raise Refusal(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
+class KeyCheck:
+    """A dependency that refuses a call without a valid key."""
+
+    def __init__(self) -> None:
+        self._trusted_until: dict[str, float] = {}
+
+    async def __call__(
+        self, request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+    ) -> None:
+        if not given:
+            raise _unauthorized("Send an API key in the header 'Authorization: Bearer KEY'.")
+        key = given.credentials
+        if self._trusted_until.get(key, 0.0) > time.monotonic():
+            return
+        if not await run_in_threadpool(_is_valid, request.app.state.store, key):
+            raise _unauthorized("The API key is not valid.")
+        self._trusted_until[key] = time.monotonic() + _TRUST_SECONDS
+
+
+def _is_valid(store: Store, key: str) -> bool:
+    with store.database.read() as session:
+        return keys.is_valid(session, key)
+
+
+def _unauthorized(detail: str) -> Refusal:
+    return Refusal(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
 
 
 async def body_chunks(request: Request, limit: int, way_out: str) -> AsyncIterator[bytes]:

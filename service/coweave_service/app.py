@@ -8,7 +8,7 @@ from anyio import CapacityLimiter
 from fastapi import Depends, FastAPI
 
 from coweave_service import datasets, events, health, jobs, tables
-from coweave_service.access import require_key
+from coweave_service.access import KeyCheck
 from coweave_service.description import DescribedApp
 from coweave_service.problems import answer_errors_as_problems
 from coweave_store.settings import Settings
@@ -37,6 +37,7 @@ def build_app(settings: Settings) -> FastAPI:
     app.state.closing = False
     answer_errors_as_problems(app)
     app.include_router(health.router)
+    require_key = Depends(KeyCheck())
     for resource in (datasets, jobs, tables, events):
-        app.include_router(resource.router, prefix="/v1", dependencies=[Depends(require_key)])
+        app.include_router(resource.router, prefix="/v1", dependencies=[require_key])
     return app

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import AsyncIterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from coweave_analysis.dataset_files import content_frame, load_dataset
 from coweave_analysis.datasets import DatasetKind
@@ -38,6 +38,12 @@ class UploadQuery(ReadOptions):
     samples: Name | None = None
     """A sample table's id. Its sample ids settle which way round a matrix is."""
     wait: Seconds = Field(0, description=WAIT_HELP)
+
+    @model_validator(mode="after")
+    def _check_samples(self) -> Self:
+        if self.samples and self.kind != "matrix":
+            raise InputError("samples settles how a matrix is read. Leave it out.", field="samples")
+        return self
 
 
 class DatasetRead(BaseModel):

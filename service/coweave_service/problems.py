@@ -112,7 +112,7 @@ def _refusal(request: Request, error: Exception) -> Refusal:
             return Refusal.of(error)
         case RequestValidationError():
             details = [detail | {"loc": detail["loc"][1:2]} for detail in error.errors()]
-            return Refusal.of(explain(details, {detail["loc"][0]: None for detail in details}, []))
+            return Refusal.of(explain(details, {detail["loc"][0]: None for detail in details}))
         case HTTPException():
             status = HTTPStatus(error.status_code)
             detail = (

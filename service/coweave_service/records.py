@@ -79,11 +79,12 @@ async def wait_for(
     request: Request, model: type[Record], record_id: str, seconds: float, field: str | None = None
 ) -> Record:
     """The record once it is finished, or as it is when the time is up. Waiting holds no thread."""
-    async for _ in ticks(request, seconds):
-        record = await run_in_threadpool(load, request.app.state.store, model, record_id, field)
-        if record.finished:
-            break
-    return record
+    store = request.app.state.store
+    if seconds > 0 and re.fullmatch(ID_PATTERN, record_id):
+        async for _ in ticks(request, seconds):
+            if not await run_in_threadpool(tasks.is_unfinished, store.database, record_id):
+                break
+    return await run_in_threadpool(load, store, model, record_id, field)
 
 
 def location_of(record: Dataset | Job, field: str | None = None) -> str:

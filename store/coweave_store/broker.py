@@ -20,10 +20,10 @@ class _RenamingChannel(filesystem.Channel):
     # Fanout keeps its bindings in files that have the same race, and nothing here needs it.
     supports_fanout = False
 
-    def _put(self, queue: str, message: object, **_: Any) -> None:
+    def _put(self, queue: str, payload: object, **_: Any) -> None:  # type: ignore[override]
         """Write, then rename. kombu creates the file before it locks it, so a reader can find it empty."""
         draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid.uuid4().hex}")
-        draft.write_text(dumps(message))  # type: ignore[no-untyped-call]
+        draft.write_text(dumps(payload))  # type: ignore[no-untyped-call]
         draft.rename(f"{draft}.{queue}.msg")
 
 

@@ -33,7 +33,7 @@ class Database:
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # `_begin` opens transactions, not the driver
-    journal = "WAL" if sqlite3.sqlite_version_info > _LAST_WAL_RACE else "TRUNCATE"
+    journal = "WAL" if sqlite3.sqlite_version_info > _LAST_WAL_RACE else "DELETE"
     for pragma in (f"journal_mode = {journal}", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
 

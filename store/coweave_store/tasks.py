@@ -1,6 +1,6 @@
 """The life of a task: enqueue, claim, lease, and end exactly once.
 
-Every function works inside the caller's transaction. An attempt is named by a random token, and each
+Changes are made inside the caller's transaction. An attempt is named by a random token, and each
 change that it makes is conditional on that token, so one that was cancelled or replaced changes nothing.
 """
 
@@ -9,10 +9,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 from sqlalchemy.orm import Session
 
+from coweave_store.database import Database
 from coweave_store.models import Dataset, Garbage, Job, Lane, Task, TaskInput, failure, now
+
+_TASK = select(Task.id).where(Task.id == bindparam("id"))
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,12 @@ def abandon(session: Session, claim: Claim, max_attempts: int) -> None:
         "service. Submit it again; if that fails too, ask the operator to look at the service's log."
     )
     _end(session, task.id).fail(failure("interrupted", message))
+
+
+def is_unfinished(database: Database, task_id: str) -> bool:
+    """A look that is cheap enough to poll with, since it needs no session."""
+    with database.engine.connect() as connection:
+        return connection.scalar(_TASK, {"id": task_id}) is not None
 
 
 def readers(session: Session, input_id: str) -> list[str]:

@@ -96,12 +96,8 @@ def test_a_new_data_set_keeps_its_scale_for_the_next_run_until_it_is_edited(fold
 
 
 def test_reading_options_go_to_the_named_file(folder):
-    assert (
-        "age"
-        not in pd.Series(
-            result(folder, WGCNA, "--read", "samples.column_types=age:text")["spec"]["traits"]
-        ).values
-    )
+    traits = result(folder, WGCNA, "--read", "samples.column_types=age:text")["spec"]["traits"]
+    assert "weight" in traits and "age" not in traits
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_errors_of_the_framework_are_problems_too(http):
 
 
 def test_an_unexpected_error_is_a_problem_that_the_log_explains(service, client, small_study):
-    before = set(service.data_dir.rglob("dataset.json"))
+    before = set(service.data_dir.glob("objects/**/dataset.json"))
     samples = client.upload(small_study.traits, "samples")
     (record,) = set(service.data_dir.glob("objects/**/dataset.json")) - before
     record.write_text("damaged")

@@ -59,6 +59,7 @@ def test_an_unreadable_file_fails_with_the_reason(http):
     ("query", "field", "hint"),
     [
         ({"orientaton": "auto"}, "orientaton", "Did you mean 'orientation'?"),
+        ({"kind": "samples", "samples": "ds_1"}, "samples", "Leave it out"),
         ({"kind": "matrx"}, "kind", "'matrix'"),
         ({"orientation": ["auto", "samples_in_rows"]}, "orientation", "samples_in_rows"),
         ({"column_types": "batch"}, "column_types", "name:type"),

@@ -13,7 +13,7 @@ CAUSAL = {"kind": "causal_wgcna", "phenotype": "weight"}
         ({"kind": "wcgna"}, "unknown_kind", "kind", "Did you mean 'wgcna'?"),
         ({"top_feature": 9}, "unknown_field", "top_feature", "Did you mean 'top_features'?"),
         ({"power": 6}, "unknown_field", "power", "Did you mean 'network.power'?"),
-        ({"network": {"deep_splt": 1}}, "unknown_field", "network.deep_splt", "'network.deep_split'"),
+        ({"network": {"deep_splt": 1}}, "unknown_field", "network.deep_splt", "Did you mean 'deep_split'?"),
         ({"network": {"correlation": "kendall"}}, "invalid_value", "network.correlation", "'bicor'"),
         ({"traits": ["age", 3]}, "invalid_value", "traits.1", "is 3"),
         ({"kind": "causal_wgcna"}, "missing_field", "phenotype", "required"),
@@ -33,6 +33,24 @@ def test_a_bad_spec_is_refused_with_the_field_and_the_way_out(http, small_study,
     (fault,) = problem(http.post("/v1/jobs", json=small_study.spec() | fields), 422, code)["errors"]
     assert (fault["field"], fault["pointer"]) == (field, "#/" + field.replace(".", "/"))
     assert hint in fault["detail"]
+
+
+@pytest.mark.parametrize(
+    ("step", "field", "hint"),
+    [
+        ({}, "steps.0.step", "required"),
+        ({"step": "combt"}, "steps.0", "'combat'"),
+        (
+            {"step": "combat", "batch": "sex", "covariate": []},
+            "steps.0.covariate",
+            "Did you mean 'covariates'?",
+        ),
+    ],
+)
+def test_a_bad_step_is_named_by_its_place(http, small_study, step, field, hint):
+    spec = {"kind": "preprocess", "matrix": small_study.matrix, "steps": [step]}
+    (fault,) = problem(http.post("/v1/jobs", json=spec), 422)["errors"]
+    assert fault["field"] == field and hint in fault["detail"]
 
 
 def test_all_malformed_fields_are_named_at_once(http, small_study):

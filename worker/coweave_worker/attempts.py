@@ -17,7 +17,7 @@ from coweave_worker.orders import Failure, JobOrder, Order, Progress, ReadOrder,
 
 _MAIN = "main"
 #: How often an attempt saves its progress and looks whether it was cancelled.
-_WATCH_SECONDS = 0.2
+_WATCH_SECONDS = 0.4
 
 log = logging.getLogger(__name__)
 

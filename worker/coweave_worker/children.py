@@ -19,7 +19,7 @@ from coweave_worker.orders import OUT_OF_MEMORY, Failure, Order, Progress, Succe
 _CONTEXT = multiprocessing.get_context("forkserver")
 # Starting one process polls all the others, and two threads that poll one process lose its exit code.
 _PROCESSES = threading.Lock()
-_REPORT_SECONDS = 0.25
+_REPORT_SECONDS = 0.5
 _ORPHANED = 255
 
 
@@ -92,7 +92,7 @@ def _exit_with_worker() -> None:
 
 
 class _Reporter:
-    """Sends each new stage, and progress within a stage a few times a second. Threads may share it."""
+    """Sends each new stage, and progress within a stage twice a second. Threads may share it."""
 
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe

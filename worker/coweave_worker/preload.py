@@ -18,6 +18,8 @@ def _load() -> None:
     threads.thread_count()
 
 
+gc.disable()
 _load()
 # Otherwise a child's first collection would touch, and so copy, every page of the loaded modules.
 gc.freeze()
+gc.enable()

@@ -79,7 +79,6 @@ class Worker:
                 del self._running[claim]
                 self._changed.notify_all()
         self._offer()
-        self._store.collect_garbage()
 
     def _admit(self, task_id: str) -> tasks.Claim | None:
         with self._store.database.write() as session:
