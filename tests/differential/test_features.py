@@ -20,7 +20,7 @@ TABLE = table_of(
     stage=["I", "II", "III"] * 8,
     dose=np.random.default_rng(0).uniform(0, 5, 24),
     age=np.random.default_rng(1).normal(50, 10, 24),
-    subject=np.repeat(list("abcdefghijkl"), 2),
+    subject=np.repeat(np.arange(101, 113), 2),
 )
 
 
@@ -36,7 +36,7 @@ def in_input_order(result, name="feature_tests", rows="p == p"):
 
 MODELS = {
     "~ I(group == 'case') + age": ("2", {"phenotype": "group", "confounders": ["age"]}),
-    "~ I(group == 'case') + subject": ("2", {"phenotype": "group", "confounders": ["subject"]}),
+    "~ I(group == 'case') + factor(subject)": ("2", {"phenotype": "group", "subject": "subject"}),
     "~ dose + group": ("2", {"phenotype": "dose", "confounders": ["group"]}),
     "~ stage + age": ("2:3", {"phenotype": "stage", "confounders": ["age"]}),
 }
@@ -133,6 +133,8 @@ def test_a_feature_absent_from_one_group_is_named_and_listed_last():
         ({"phenotype": "gruop"}, "phenotype"),
         ({"phenotype": "group", "reference": "Control"}, "reference"),
         ({"phenotype": "group", "confounders": ["group"]}, "confounders"),
+        ({"phenotype": "group", "subject": "age"}, "subject"),
+        ({"phenotype": "group", "exclude_regions": ["chrX"]}, "annotation"),
     ],
 )
 def test_a_faulty_model_is_refused_at_submission(fields, field):

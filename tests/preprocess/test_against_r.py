@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from coweave_analysis.counts import tmm_factors
+from coweave_analysis.preprocess.combat import combat
 from tests.preprocess.jobs import (
     logs,
     matrix_of,
@@ -101,3 +103,13 @@ def test_regressing_out_agrees_with_limma(r, tmp_path, gaps):
     step = {"step": "regress_out", "covariates": ["batch", "age"], "keep": ["group"]}
     ours = prepared(values, step, table).datasets["matrix"].values
     np.testing.assert_allclose(ours, read_from_r(tmp_path, "out", 42, -1), atol=1e-9)
+
+
+def test_values_recorded_from_edger_3_40_and_sva_3_46():
+    gene, sample = np.arange(1, 41), np.arange(1, 9)[:, None]
+    counts = (7 * gene**2 + 13 * sample**2 * gene + 5 * sample) % 97 + 300.0 * ((gene < 6) & (sample > 4))
+    factors = [0.90308049, 1.33348018, 1.27576641, 1.28909092, 0.81559962, 0.93298282, 0.8098598, 0.81935434]
+    first_gene = [6.147576, 7.216168, 6.690401, 6.665012, 7.226434, 7.008887, 6.904384, 6.936447]
+    np.testing.assert_allclose(tmm_factors(counts), factors, rtol=1e-7)
+    adjusted = combat(np.log2(counts + 1), np.repeat([0, 1], 4), np.empty((8, 0))).values
+    np.testing.assert_allclose(adjusted[:, 0], first_gene, atol=1e-4)

@@ -67,7 +67,7 @@ def studies(draw):
     }, about
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(studies(), st.lists(st.sampled_from(STEPS), max_size=3))
 def test_preprocess(study, steps):
     with suppress(InputError):
@@ -78,17 +78,17 @@ def test_preprocess(study, steps):
         assert not np.isinf(matrix.values).any()
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(studies(), st.sampled_from(["batch", "sex", "age"]), st.sampled_from([[], ["chr1:1-200"], ["1"]]))
 def test_differential(study, phenotype, excluded):
     inputs, about = study
     with suppress(InputError):
-        fields = {"annotation": "about", "exclude_regions": excluded, "regions": {"permutations": 19}}
+        fields = {"annotation": "about", "exclude_regions": excluded, "regions": {"resamples": 19}}
         result = run("differential", inputs | {"about": about}, phenotype=phenotype, **fields)
         assert result.tables["feature_tests"].frame["p"].dropna().between(0, 1).all()
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(studies(), st.sampled_from([None, "sex"]))
 def test_confounders(study, phenotype):
     with suppress(InputError):

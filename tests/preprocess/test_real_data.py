@@ -110,7 +110,7 @@ def test_the_oral_cancer_preparation_is_one_job(shared_data, r, tmp_path):
     ]
     made = run("preprocess", inputs, steps=steps).datasets
     assert (made["matrix"].values.shape, made["samples"].frame["subject"].nunique()) == ((76, 823), 38)
-    paired = run("differential", made, phenotype="tissue", confounders=["subject"])
+    paired = run("differential", made, phenotype="tissue", subject="subject")
     assert paired.summary["transform"]["applied"] == "none"
 
     r(

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from coweave_analysis.arrays import Floats, Ints
 from coweave_analysis.differential.spec import RegionOptions
-from coweave_analysis.stats.permuted import model_basis, own_part, permutation_p, residuals, shuffled_parts
+from coweave_analysis.stats.permuted import flipped_parts, model_basis, own_part, permutation_p, residuals
 from coweave_analysis.threads import in_threads
 
 #: Smoothing looks at no more than this many probes on either side.
@@ -40,10 +40,11 @@ def find_regions(
 
     `values` is samples by features, and `places` has the `column`, `chrom` and `position` of those to search.
     `phenotype` is one model column. A region's area is the sum of its absolute smoothed effects. `p` compares
-    that with all regions of the shuffles, and `fwer` with each shuffle's largest.
+    that with all regions of the null draws, and `fwer` with each draw's largest.
 
     Departures: the smoother is a tricube-weighted mean rather than a local polynomial, which is erratic on
-    clusters of a few probes; and the null comes from shuffles rather than a bootstrap of residuals.
+    clusters of a few probes; and the null flips the residuals' signs rather than resampling them, so that
+    groups may differ in variance.
     """
     probes = places.sort_values(["chrom", "position"], kind="stable")
     clusters = _clusters(probes, options.max_gap)
@@ -56,7 +57,7 @@ def find_regions(
     others = model_basis(confounders)
     own = own_part(phenotype, others)
     # Row 0 turns a probe's residuals into its regression coefficient, the other rows into null ones.
-    weights = shuffled_parts(own, others, options.permutations, rng)[:, :, 0] / (own[:, 0] @ phenotype[:, 0])
+    weights = flipped_parts(own, others, options.resamples, rng)[:, :, 0] / (own[:, 0] @ phenotype[:, 0])
 
     def smoothed(block: slice, draws: Floats) -> Floats:
         """Draws by probes. Smoothing is linear, so it is done once, on the residuals."""

@@ -1,5 +1,6 @@
 """The `differential` job kind."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import pandas as pd
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from coweave_analysis.datasets import Annotation, MatrixOutline, SampleTable
 from coweave_analysis.design import Design, Level, build_design
+from coweave_analysis.errors import InputError
 from coweave_analysis.feature_annotation import rows_about
 from coweave_analysis.feature_models import FeatureModelSpec
 from coweave_analysis.genome import Region, locate, read_regions
@@ -26,8 +28,8 @@ class RegionOptions(Options):
     """The width in bases of the window that smooths effects along a cluster; 0 for none."""
     cutoff_quantile: float = Field(0.99, ge=0.9, lt=1)
     """A region's smoothed effects lie beyond this quantile of their absolute null values."""
-    permutations: int = Field(499, ge=19, le=10_000)
-    """Shuffles behind the regions' p-values."""
+    resamples: int = Field(499, ge=19, le=10_000)
+    """Null draws behind the regions' p-values."""
 
 
 class DifferentialSpec(FeatureModelSpec):
@@ -43,7 +45,9 @@ class DifferentialSpec(FeatureModelSpec):
     case: Level | None = None
     """Compare this level alone with `reference`, or without one, with all other samples."""
     confounders: list[Name] = Field(default_factory=list)
-    """Sample columns to adjust for. The column of subjects makes the test a paired one."""
+    """Sample columns to adjust for."""
+    subject: Name | None = None
+    """The column that says whose each sample is. The phenotype is then compared within subjects."""
     trend: bool | None = None
     """Let the prior variance follow the feature's mean. Null does so for values that came from counts."""
     max_fdr: float = Field(0.05, gt=0, le=1)
@@ -62,8 +66,21 @@ class DifferentialSpec(FeatureModelSpec):
     """Null skips the search for regions."""
 
     def design(self, table: SampleTable) -> Design:
+        confounders = self.confounders
+        if self.subject is not None:
+            subjects = table.column(self.subject, field="subject")
+            if not (table.column(self.phenotype, field="phenotype").groupby(subjects).nunique() > 1).any():
+                raise InputError(
+                    f"{self.phenotype!r} differs within no subject of {self.subject!r}, so there is nothing "
+                    "to pair. Leave subject out, and test one sample per subject.",
+                    code="collinear_confounder",
+                    field="subject",
+                )
+            # Subjects are names, even when they are numbered.
+            table = replace(table, types={**table.types, self.subject: "categorical"})
+            confounders = [self.subject, *confounders]
         return build_design(
-            table, self.phenotype, confounders=self.confounders, reference=self.reference, case=self.case
+            table, self.phenotype, confounders=confounders, reference=self.reference, case=self.case
         )
 
     def excluded_regions(self, inputs: Inputs) -> pd.DataFrame | None:
@@ -79,12 +96,12 @@ class DifferentialSpec(FeatureModelSpec):
     def resolve(self, inputs: Inputs) -> Self:
         joined, outline = self.join(inputs), take(inputs, self.matrix, MatrixOutline)
         design = self.design(self.analysed_samples(joined))
-        excluding = self.excluded_regions(inputs) is not None
+        rows = outline.annotation
         if self.annotation is not None:
             frame = take(inputs, self.annotation, Annotation).frame
             rows = rows_about(frame, outline.samples if joined.turned else outline.features)
-            if excluding:
-                locate(rows.iloc[:1])
+        if self.excluded_regions(inputs) is not None and rows is not None:
+            locate(rows.iloc[:1])
         return self.model_copy(update={"reference": design.reference})
 
     def memory_bytes(self, inputs: Inputs) -> int:
@@ -93,7 +110,7 @@ class DifferentialSpec(FeatureModelSpec):
         width = design.phenotype.shape[1]
         needed = matrix + n_features * (250 + 24 * width * width + 60 * width)
         if self.annotation is not None:
-            draws = self.regions.permutations if self.regions else 0
+            draws = self.regions.resamples if self.regions else 0
             frame = take(inputs, self.annotation, Annotation).frame
             needed += 60 * frame.size + n_features * (600 + draws // 8) + 32 * draws * len(design.rows)
         return needed

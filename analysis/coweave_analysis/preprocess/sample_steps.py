@@ -250,7 +250,7 @@ class ImputeSamples(Step):
             "The cells of the sample table that were filled",
             {"sample": "Sample id", "column": "Sample column", "value": "The value drawn"},
         )
-        work.note = f"{len(cells):,} cells of the sample table were imputed by chained equations."
+        work.note = f"Cells of the sample table imputed by chained equations: {len(cells):,}."
         return matrix
 
 
@@ -278,10 +278,10 @@ class RemoveOutliers(Step):
         distances = outliers.sample_distances(matrix.values)
         z = outliers.standardised_connectivity(distances)
         if self.tree_height is None:
-            kept, rule = z >= self.min_z, f"with Z.k below {self.min_z:g}"
+            kept, rule = z >= self.min_z, f"for a Z.k below {self.min_z:g}"
         else:
             tree = outliers.sample_tree(distances)
-            kept, rule = outliers.main_branch(tree, self.tree_height), "off the sample tree's main branch"
+            kept, rule = outliers.main_branch(tree, self.tree_height), "as off the tree's main branch"
             if 2 * kept.sum() <= len(kept):
                 raise InputError(
                     f"A cut at {self.tree_height:g} keeps only {kept.sum()} of {len(kept)} samples. The "
@@ -294,7 +294,5 @@ class RemoveOutliers(Step):
             "How near each sample was to the others",
             {"sample": "Sample id", "z_k": "Standardised connectivity", "removed": "Whether it was dropped"},
         )
-        work.note = f"Dropped {(~kept).sum()} samples {rule}" + (
-            f": {listing(matrix.samples[~kept])}." if not kept.all() else "."
-        )
+        work.note = f"Samples dropped {rule}: {listing(matrix.samples[~kept]) or 'none'}."
         return matrix if kept.all() else matrix.take_samples(kept)

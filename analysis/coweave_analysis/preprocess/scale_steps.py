@@ -108,9 +108,10 @@ class Tpm(AnnotatedStep):
     copies = 2.2
 
     def check(self, plan: Plan) -> Plan:
+        after = _from_counts(plan, "TPM")
         if (rows := self.known_rows(plan)) is not None:
             require_column(rows, "length", self.length_column, field="length_column")
-        return replace(_from_counts(plan, "TPM"), scale="log" if self.log else "linear")
+        return after if self.log else replace(after, scale="linear")
 
     def apply(self, matrix: Matrix, work: Work) -> Matrix:
         rows = self.rows(work)

@@ -167,8 +167,8 @@ class Combat(_Adjustment):
                 effect = "rests on the other batches" if name in self.covariates else "is partly removed"
                 work.run.warn(
                     "batch_with_one_class",
-                    f"The batches {listing(classes.index[classes == 1])} each hold one class of {name!r} "
-                    f"only, so its effect {effect}.",
+                    f"Some batches hold only one class of {name!r}, so its effect {effect}: "
+                    f"{listing(classes.index[classes == 1])}.",
                     "Check that the findings hold without those batches.",
                 )
 

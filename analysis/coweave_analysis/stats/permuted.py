@@ -29,8 +29,19 @@ def own_part(term: Floats, others: Floats) -> Floats:
 
 def shuffled_parts(own: Floats, others: Floats, draws: int, rng: np.random.Generator) -> Floats:
     """Draws by samples by columns: `own`, then `draws` shuffles, each orthonormal and free of `others`."""
-    shuffled = own[rng.permuted(np.tile(np.arange(len(own)), (draws, 1)), axis=1)]
-    vectors, sizes, _ = np.linalg.svd(shuffled - others @ (others.T @ shuffled), full_matrices=False)
+    return _with_draws(own, own[rng.permuted(np.tile(np.arange(len(own)), (draws, 1)), axis=1)], others)
+
+
+def flipped_parts(own: Floats, others: Floats, draws: int, rng: np.random.Generator) -> Floats:
+    """Like `shuffled_parts`, but each sample keeps its weight and takes a random sign (a wild bootstrap).
+
+    Samples may then differ in variance, which makes shuffles of unequal groups find too much.
+    """
+    return _with_draws(own, own * rng.choice([-1.0, 1.0], (draws, len(own), 1)), others)
+
+
+def _with_draws(own: Floats, drawn: Floats, others: Floats) -> Floats:
+    vectors, sizes, _ = np.linalg.svd(drawn - others @ (others.T @ drawn), full_matrices=False)
     return np.concatenate([own[None], vectors * (sizes > _NEGLIGIBLE)[:, None, :]])
 
 
