@@ -28,8 +28,8 @@ def read_samples(sheet: Sheet, request: Request) -> SampleTable:
         cells, names = _turned(cells, names)
     cells = _named_columns(cells, names, request)
     name = _sample_id_column(cells, request)
-    cells = _without_row_numbers(cells, name, request)
     cells = _rows_with_ids(cells, name, matches(as_arrow(cells[name]), _NO_ID), request)
+    cells = _without_row_numbers(cells, name, request)
     ids = cells.pop(name)
     request.note(f"Samples are named by column {name!r}.")
     if not ids.is_unique:
@@ -176,7 +176,7 @@ def _id_rank(column: pd.Series, first: bool) -> int:
     if by_name or (first and name == "column 1"):
         return _CERTAIN
     unique, digits = distinct == len(column), matches(present, r"^[-+]?[\d.,]+$").mean() > 0.5
-    if is_named(name, labels.SUBJECT_NAME) and distinct <= 0.8 * len(column):
+    if is_named(name, labels.SUBJECT_NAME) and distinct <= 0.8 * len(present):
         return 4 if first else 2
     if is_named(name, labels.ROW_NAME) or re.search(ID_SUFFIX, name, re.I):
         return 7 if first else 6 if not digits else 5
