@@ -18,7 +18,7 @@ from coweave_analysis.errors import InputError, suggestion
 from coweave_analysis.kinds import check_job, run_job
 from coweave_analysis.progress import Run
 from coweave_analysis.readers.options import ReadOptions
-from coweave_analysis.readers.reading import read_file
+from coweave_analysis.readers.reading import Reading, read_file
 from coweave_analysis.results import Result
 from coweave_analysis.specs import JobSpec, Reference
 from coweave_analysis.validation import require_kind
@@ -27,6 +27,8 @@ RESULT_FILE = "result.json"
 #: Beside the files that a later run may read, their stored data sets, each under its file's checksum.
 #: These keep what CSV cannot (scale, column types, lineage, exact ids), and lapse if the file is edited.
 _STORED = ".datasets"
+#: Added to the path of a matrix, to name the sample table in the same file.
+_INNER_TABLE = "#samples"
 
 
 def checksum(*paths: Path) -> str:
@@ -52,25 +54,49 @@ class Files:
     provenance: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
+def name_inner_tables(spec: JobSpec) -> JobSpec:
+    """Where one file is given as both matrix and sample table, give the table a name of its own."""
+    matrices = {reference.target for reference in spec.references() if reference.kind == "matrix"}
+    fields = spec.model_dump()
+    for reference in spec.references():
+        if reference.kind == "samples" and reference.target in matrices:
+            holder: Any = fields
+            *parents, last = (int(part) if part.isdigit() else part for part in reference.field.split("."))
+            for part in parents:
+                holder = holder[part]
+            holder[last] += _INNER_TABLE
+    return type(spec).model_validate(fields)
+
+
 def read_inputs(spec: JobSpec, folder: Path, options: Mapping[str, ReadOptions]) -> Files:
     """Read the files that a spec names, relative to `folder`. `options` are keyed by the spec's field."""
-    references = sorted(spec.references(), key=lambda reference: reference.kind != "samples")
-    fields = [reference.field for reference in references]
+    # Sample tables come first, since they settle the matrices; tables inside a matrix's file come last.
+    references = sorted(
+        spec.references(), key=lambda r: (r.target.endswith(_INNER_TABLE), r.kind != "samples")
+    )
+    own = [reference for reference in references if not reference.target.endswith(_INNER_TABLE)]
+    fields = [reference.field for reference in own]
     for name in options.keys() - fields:
         message = f"Reading options are given for {name!r}, which names no file. {suggestion(name, fields)}"
         raise InputError(message, code="unknown_field", field=name)
+    tables = {reference.target for reference in own if reference.kind == "samples"}
     files = Files()
     for reference in references:
         path = _locate(reference, folder)
         sha256 = checksum(path)
-        # A spec's only sample table settles its matrices' orientation, as `samples=` does on an upload.
-        tables = [known for known in files.inputs.values() if isinstance(known, SampleTable)]
-        table = tables[0] if len(tables) == 1 else None
-        if reference.target not in files.inputs:
-            files.inputs[reference.target] = _read(
-                reference, path, sha256, options.get(reference.field), table
+        if reference in own and reference.target not in files.inputs:
+            # Like `samples=` on an upload, for a spec that has just one sample table.
+            table = files.inputs.get(min(tables)) if len(tables) == 1 and reference.kind == "matrix" else None
+            reading = _read(reference, path, sha256, options.get(reference.field), table)
+            files.inputs[reference.target] = reading.dataset
+            if inner := reading.companions.get("samples"):
+                files.inputs[reference.target + _INNER_TABLE] = inner
+        if not (dataset := files.inputs.get(reference.target)):
+            raise InputError(
+                f"{path.name} holds no sample table. Give another file, or name the matrix's trait_columns.",
+                code="wrong_kind",
+                field=reference.field,
             )
-        dataset = files.inputs[reference.target]
         require_kind(reference, dataset.kind)
         files.provenance[reference.field] = {
             "path": str(path),
@@ -94,6 +120,7 @@ def run_files(
 
     Returns what `result.json` holds. An earlier result in `out` is replaced once the new one is complete.
     """
+    spec = name_inner_tables(spec)
     files = read_inputs(spec, folder, options or {})
     resolved = check_job(spec, files.inputs, memory_limit=memory_limit)
     _protect(out, [RESULT_FILE], files)
@@ -117,7 +144,7 @@ def run_files(
 
 
 def _locate(reference: Reference, folder: Path) -> Path:
-    path = (folder / Path(reference.target).expanduser()).resolve()
+    path = (folder / Path(reference.target.removesuffix(_INNER_TABLE)).expanduser()).resolve()
     if reference.kind == "modules" and path.is_dir():
         path /= next((name for name in _earlier_files(path) if Path(name).stem == "modules"), "modules.csv")
     if not path.is_file():
@@ -131,21 +158,22 @@ def _locate(reference: Reference, folder: Path) -> Path:
 
 
 def _read(
-    reference: Reference, path: Path, sha256: str, options: ReadOptions | None, table: SampleTable | None
-) -> Dataset:
+    reference: Reference, path: Path, sha256: str, options: ReadOptions | None, table: Dataset | None
+) -> Reading:
     stored = path.parent / _STORED / sha256
     if options is None and stored.is_dir():
-        return load_dataset(stored)
-    kind = "annotation" if reference.kind == "modules" else reference.kind
+        return Reading(load_dataset(stored))
     try:
-        samples = table if kind == "matrix" else None
-        reading = read_file(
-            path, kind=kind, filename=path.name, options=options or ReadOptions(), samples=samples
+        return read_file(
+            path,
+            kind="annotation" if reference.kind == "modules" else reference.kind,
+            filename=path.name,
+            options=options or ReadOptions(),
+            samples=table if isinstance(table, SampleTable) else None,
         )
     except InputError as error:
         at = f"{reference.field}.{error.field}" if error.field else reference.field
         raise InputError(f"{path.name}: {error.message}", code=error.code, field=at) from None
-    return reading.dataset
 
 
 def _write_outputs(result: Result, folder: Path, format: export.TableFormat) -> Iterator[str]:

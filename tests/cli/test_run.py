@@ -95,6 +95,17 @@ def test_a_new_data_set_keeps_its_scale_for_the_next_run_until_it_is_edited(fold
     )
 
 
+def test_one_file_can_be_both_the_matrix_and_its_sample_table(folder):
+    matrix, samples = simulate()
+    pd.concat([samples[["weight", "sex"]], matrix.T], axis=1).rename_axis("sample").to_csv(
+        folder / "sheet.csv"
+    )
+    spec = WGCNA | {"matrix": "sheet.csv", "samples": "sheet.csv"}
+    written = result(folder, spec, "--read", "matrix.trait_columns=weight,sex")
+    assert written["spec"]["traits"] == ["weight", "sex"] and written["tables"]["modules"]["n_rows"] == 120
+    assert "holds no sample table" in run(folder, WGCNA | {"samples": "matrix.csv"}).stderr
+
+
 def test_reading_options_go_to_the_named_file(folder):
     traits = result(folder, WGCNA, "--read", "samples.column_types=age:text")["spec"]["traits"]
     assert "weight" in traits and "age" not in traits
