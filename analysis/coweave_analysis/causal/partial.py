@@ -13,14 +13,15 @@ class Adjustment:
 
     def __init__(self, *columns: Floats) -> None:
         given = standardise(np.column_stack(columns))
-        self._basis = orth(np.column_stack([np.ones(len(given)), given]), 1e-7)
+        #: Orthonormal columns that span them.
+        self.basis = orth(np.column_stack([np.ones(len(given)), given]), 1e-7)
         #: The degrees of freedom that are left.
-        self.df: int = len(given) - self._basis.shape[1]
+        self.df: int = len(given) - self.basis.shape[1]
 
     def residuals(self, values: Floats) -> Floats:
         """In the shape of `values`. A variable that the columns determine becomes exactly 0."""
         centred = values - values.mean(axis=0)
-        left = centred - self._basis @ (self._basis.T @ centred)
+        left = centred - self.basis @ (self.basis.T @ centred)
         return left * (np.sum(left**2, axis=0) > ALIASED * np.sum(centred**2, axis=0))
 
 

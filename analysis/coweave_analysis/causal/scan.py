@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import orth
 
 from coweave_analysis.arrays import Floats
 from coweave_analysis.blocks import blocks
+from coweave_analysis.causal.partial import Adjustment
 from coweave_analysis.stats.components import standardise
 from coweave_analysis.stats.moderated import fit_features
 from coweave_analysis.threads import in_threads
@@ -19,7 +19,7 @@ def scan_anchors(values: Floats, phenotype: Floats, confounders: Floats, anchors
 
     `values` is samples by features. One row per feature, in order; NaN if it is observed too rarely.
     """
-    null, full = _basis(confounders), _basis(confounders, anchors)
+    null, full = Adjustment(confounders).basis, Adjustment(confounders, anchors).basis
     phenotype = standardise(phenotype[:, None])
 
     def scan(block: slice) -> Floats:
@@ -33,11 +33,6 @@ def scan_anchors(values: Floats, phenotype: Floats, confounders: Floats, anchors
     return pd.DataFrame(
         {"lod_before": before, "lod_after": after, "lod_drop": before - after, "n": n.astype(np.int64)}
     )
-
-
-def _basis(*columns: Floats) -> Floats:
-    given = standardise(np.hstack(columns))
-    return orth(np.column_stack([np.ones(len(given)), given]), 1e-7)
 
 
 def _squares(features: Floats, phenotype: Floats, basis: Floats) -> Floats:

@@ -139,5 +139,5 @@ class CausalWgcnaSpec(NetworkSpec):
 def _unexplained_share(design: Design) -> float:
     """The share of the phenotype's variance that the confounders leave."""
     columns = np.hstack([design.confounders.values, design.phenotype])
-    triangle = np.linalg.qr(columns - columns.mean(axis=0), mode="r")
+    triangle = np.linalg.qr(columns - columns.mean(axis=0)).R
     return float(triangle[-1, -1] ** 2 / np.sum(triangle[:, -1] ** 2))
