@@ -279,9 +279,25 @@ def test_anndata(reading, layout):
 
 
 def test_anndata_options(read):
+    assert len(read(gzip.compress(files.anndata()), "annotation").frame) == 3
     matrix = read(files.anndata(), sheet="counts", id_column="symbol")
     assert frame_of(matrix).at["MYC", "007"] == 300
     assert column_of(read(files.anndata(), "samples"), "age") == [41.5, None, 60, 38]
+
+
+def test_a_sparse_anndata_too_large_to_make_dense_is_refused(refusal):
+    def enlarge(root):
+        for side in ("obs", "var"):
+            root[side].attrs.update({"_index": "many", "column-order": []})
+            root[side]["many"] = np.arange(30_000)
+
+    assert refusal(files.anndata("csr_matrix", enlarge)).code == "too_large"
+
+
+def test_damage_that_crashes_the_hdf5_library_is_an_input_error(refusal):
+    # The type of a string attribute, with bits set that the format does not define.
+    damaged = files.anndata().replace(b"_index\0\0\x19\x01", b"_index\0\0\x19\x0f")
+    assert refusal(damaged).code == "damaged_file"
 
 
 def test_anndata_cannot_point_to_another_file(refusal, tmp_path):
@@ -311,7 +327,6 @@ def test_anndata_cannot_point_to_another_file(refusal, tmp_path):
         ),
         ("MAX_CELLS", 5, PLAIN),
         ("MAX_CELLS", 5, zipped(dict.fromkeys("abc", "g1\t1\ng2\t2\n"))),
-        ("MAX_CELLS", 11, files.anndata("csr_matrix")),
         ("MAX_CELLS", 3, pd.DataFrame({"gene": ["a", "b"], "x": [1, 2]}).to_parquet()),
         ("MAX_ROWS", 1, PLAIN),
         ("MAX_COLUMNS", 1, PLAIN),
@@ -319,7 +334,7 @@ def test_anndata_cannot_point_to_another_file(refusal, tmp_path):
         ("MAX_SHEET_CELLS", 3, workbook({"x": [["gene", "a"], ["g1", 1]]})),
         ("MAX_ZIP_MEMBERS", 1, zipped(dict.fromkeys("ab", files.HTSEQ))),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_limits(refusal, monkeypatch, limit, value, content):
     monkeypatch.setattr(limits, limit, value)

@@ -10,6 +10,7 @@ from typing import IO
 from coweave_analysis.datasets import Dataset, DatasetKind, Matrix, SampleTable
 from coweave_analysis.errors import InputError
 from coweave_analysis.readers import archive, gene_sets, limits
+from coweave_analysis.readers.anndata import read_anndata
 from coweave_analysis.readers.delimited import DelimitedSheet
 from coweave_analysis.readers.head import DELIMITERS, Head
 from coweave_analysis.readers.matrix import read_matrix
@@ -96,8 +97,6 @@ def _read_container(container: Container, file: IO[bytes], request: Request, *, 
     if container == "parquet":
         return _read_sheet(ParquetSheet(file, request), request)
     if container == "hdf5":
-        from coweave_analysis.readers.anndata import read_anndata  # h5py is slow to import and seldom needed
-
         return read_anndata(file, request)
     if container == "zip":
         with library_faults("a zip"):

@@ -1,9 +1,11 @@
 """Sample tables and annotation tables, from a sheet's text."""
 
 import re
+from enum import IntEnum
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from coweave_analysis.datasets import Annotation, ColumnType, SampleTable
 from coweave_analysis.errors import InputError, listing
@@ -15,8 +17,22 @@ from coweave_analysis.readers.numbers import NUMBER, WORD, NumberStyle, is_missi
 from coweave_analysis.readers.sheet import Sheet, no_rows
 from coweave_analysis.readers.source import Request
 
-_CERTAIN = 8
+_FRACTION_OR_DATE = r"^[-+]?\d*[.,]\d+$|^\d+[-/.]\d+[-/.]\d{4}|^\d{4}-\d\d-\d\d"
 _NO_ID = r"^(|NA|N/A|NaN|#N/A|NULL|<NA>)$"
+
+
+class _Rank(IntEnum):
+    """How well a column suits as the sample ids, from worst to best."""
+
+    UNFIT = 0
+    NAME_ONLY = 1
+    POSSIBLE = 2
+    ROW_NUMBERS = 3
+    REPEATED_SUBJECTS = 4
+    NAMED_NUMBERS = 5
+    LABELS = 6
+    FIRST = 7
+    CERTAIN = 8
 
 
 def read_samples(sheet: Sheet, request: Request) -> SampleTable:
@@ -141,9 +157,9 @@ def _sample_id_column(cells: pd.DataFrame, request: Request) -> str:
     ranks = []
     for at, (_, column) in enumerate(cells.items()):
         ranks.append(_id_rank(column, at == 0))
-        if ranks[-1] == _CERTAIN:
+        if ranks[-1] == _Rank.CERTAIN:
             break
-    if max(ranks) == 0:
+    if max(ranks) == _Rank.UNFIT:
         raise InputError(
             f"No column of {listing(cells.columns)} has a different id for each sample. Add one, or name it "
             "in id_column. If each sample is a column, set orientation to features_in_rows.",
@@ -153,36 +169,37 @@ def _sample_id_column(cells: pd.DataFrame, request: Request) -> str:
     return cells.columns[int(np.argmax(ranks))]
 
 
-def _id_rank(column: pd.Series, first: bool) -> int:
+def _id_rank(column: pd.Series, first: bool) -> _Rank:
     name = str(column.name)
     present = as_arrow(column[column != ""])
     distinct = len(present.unique())
-    by_name = is_named(name, labels.SAMPLE_NAME)
     if not distinct:
-        return 0
-    if (
-        distinct <= len(column) / 2
-        or matches(present, r"^[-+]?\d*[.,]\d+$|^\d+[-/.]\d+[-/.]\d{4}|^\d{4}-\d\d-\d\d").all()
-    ):
-        return int(by_name or (first and is_named(name, labels.ROW_NAME + "|column1")))
-    if first and is_named(name, "column1|x|v1|unnamed0|index"):
-        numbers, kinds = parse_numbers(present, NumberStyle())
-        if (
-            (kinds == NUMBER).mean() > 0.9
-            and not matches(present, CODE).any()
-            and np.nanmax(numbers) <= 20 * len(column)
-        ):
-            return 3
+        return _Rank.UNFIT
+    by_name = is_named(name, labels.SAMPLE_NAME)
+    if distinct <= len(column) / 2 or matches(present, _FRACTION_OR_DATE).all():
+        named = by_name or (first and is_named(name, labels.ROW_NAME + "|column1"))
+        return _Rank.NAME_ONLY if named else _Rank.UNFIT
+    if first and is_named(name, "column1|x|v1|unnamed0|index") and _are_small_numbers(present):
+        return _Rank.ROW_NUMBERS
     if by_name or (first and name == "column 1"):
-        return _CERTAIN
+        return _Rank.CERTAIN
     unique, digits = distinct == len(column), matches(present, r"^[-+]?[\d.,]+$").mean() > 0.5
-    if is_named(name, labels.SUBJECT_NAME) and distinct <= 0.8 * len(present):
-        return 4 if first else 2
+    repeats = distinct <= 0.8 * len(present)
+    if repeats and is_named(name, labels.SUBJECT_NAME):
+        return _Rank.REPEATED_SUBJECTS if first else _Rank.POSSIBLE
     if is_named(name, labels.ROW_NAME) or re.search(ID_SUFFIX, name, re.I):
-        return 7 if first else 6 if not digits else 5
-    if digits:
-        return 2 * int(first and unique)
-    return 7 if first and distinct > 0.8 * len(column) else 6 if unique else 2 * int(first)
+        return _Rank.FIRST if first else _Rank.NAMED_NUMBERS if digits else _Rank.LABELS
+    if not digits and (unique or (first and not repeats)):
+        return _Rank.FIRST if first else _Rank.LABELS
+    return _Rank.POSSIBLE if first and (unique or not digits) else _Rank.UNFIT
+
+
+def _are_small_numbers(cells: pa.Array) -> bool:
+    """Whether these could be the row numbers of a table that was filtered."""
+    numbers, kinds = parse_numbers(cells, NumberStyle())
+    if (kinds == NUMBER).mean() <= 0.9 or matches(cells, CODE).any():
+        return False
+    return bool(np.nanmax(numbers) <= 20 * len(cells))
 
 
 def _without_row_numbers(cells: pd.DataFrame, id_name: str, request: Request) -> pd.DataFrame:
