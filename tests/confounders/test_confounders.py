@@ -147,3 +147,16 @@ def test_unusable_traits_are_refused_at_submission(traits, code):
     )
     error = refusal("confounders", {"matrix": matrix_of(logs(6)), "samples": table}, traits=traits)
     assert (error.code, error.field) == (code, "traits")
+
+
+@pytest.mark.parametrize(("shift", "lowest", "highest"), [(0, 0.01, 0.1), (0.5, 0.95, 1)])
+@pytest.mark.parametrize("beside", ["nothing", "age", "pairs"])
+def test_a_small_noisy_group_is_influential_only_if_it_is_shifted(beside, shift, lowest, highest):
+    rng, small = np.random.default_rng(0), (np.arange(30) < 6)[:, None] * 1.0
+    others = {"nothing": {}, "age": {"age": small + rng.normal(size=(30, 1))}}
+    terms = others.get(beside, {"pairs": np.tile(np.eye(15)[:, 1:], (2, 1))}) | {"small": small}
+    p = []
+    for _ in range(30 if shift else 400):
+        values = rng.normal(size=(30, 400)) * (1 + small / 2) + small * rng.normal(0, shift, 400)
+        p.append(type_three(values, terms, permutations=99, rng=rng)["small"].permutation_p)
+    assert lowest <= np.mean(np.array(p) <= 0.05) <= highest

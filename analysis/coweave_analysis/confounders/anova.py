@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from coweave_analysis.arrays import Bools, Floats
 from coweave_analysis.blocks import blocks
 from coweave_analysis.progress import Advance
 from coweave_analysis.stats.moderated import fit_features
-from coweave_analysis.stats.permuted import model_basis, own_part, permutation_p, residuals, shuffled_parts
-from coweave_analysis.threads import in_threads
+from coweave_analysis.stats.permuted import model_basis, own_part, permutation_p, residuals
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +25,7 @@ class TermTest:
     p: Floats
     #: Its sum of squares over the feature's total.
     variance_share: Floats
-    #: For the mean of `f`.
+    #: For all features together. NaN if the term only singles out samples, which is what noise does too.
     permutation_p: float
 
 
@@ -79,34 +78,54 @@ def type_three(
             f=f,
             p=special.fdtrc(df, full.df, f),
             variance_share=squares / total.rss,
-            permutation_p=_permuted_mean_f(values, tested, own, others, permutations, rng),
+            permutation_p=_flipped_p(values, tested, own, others, permutations, rng),
         )
         advance(len(tests) / len(terms))
     return tests
 
 
-def _permuted_mean_f(
+def _flipped_p(
     values: Floats, tested: Bools, own: Floats, others: Floats, draws: int, rng: np.random.Generator
 ) -> float:
+    """Whether a term explains more of the features than it does with a random sign on each sample.
+
+    The share that it explains is a sum over pairs of samples: how alike the term makes the two, times how
+    alike their residuals are. Each sample's product with itself is only its noise. Summed over thousands
+    of features, that would make any small and noisy group significant, under shuffles and plain sign flips
+    alike. So it is taken out, as in the test of Chen and Qin (2010).
+    """
     if not tested.any() or not own.size:
         return np.nan
-    directions = shuffled_parts(own, others, draws, rng).transpose(2, 0, 1).reshape(-1, len(own))
-    directions = directions.astype(np.float32)
-    features = np.flatnonzero(tested)
-
-    def summed_f(block: slice) -> Floats:
-        """Up to a constant, per draw."""
+    features, size = np.flatnonzero(tested), len(own)
+    alike = np.zeros((size, size))
+    for block in blocks(len(features), size, max(2**20, size**2)):
         left = residuals(values[:, features[block]], others)
         left /= np.maximum(np.linalg.norm(left, axis=0), np.finfo(float).tiny)
-        cosines = (directions @ left.astype(np.float32)).reshape(own.shape[1], draws + 1, -1)
-        share = np.einsum("cdf,cdf->df", cosines, cosines)
-        share /= np.maximum(1 - share, 1e-6)
-        return share.sum(axis=1).astype(np.float64)
+        alike += left @ left.T
+    fitted = others @ others.T
+    free = np.eye(size) - fitted
+    # Fitting the other terms spreads each sample's noise over all pairs, by the squares of `free`.
+    mixing = linalg.cho_factor(free**2 + 1e-10 * np.eye(size))
 
-    sums = np.sum(
-        in_threads(summed_f, blocks(len(features), len(directions), max(2**18, 64 * len(directions)))), axis=0
-    )
-    return float(permutation_p(sums[:1], sums[1:])[0])
+    def as_residuals(products: Floats) -> Floats:
+        products = products - others @ (others.T @ products)
+        return products - products @ others @ others.T
+
+    def noise(products: Floats) -> Floats:
+        return linalg.cho_solve(mixing, np.diag(products))
+
+    alike = as_residuals(alike)  # Gaps can leave some of the fit in.
+    # Scaling a feature by its own residuals makes two noisy samples look alike, to first order by this much.
+    alike -= as_residuals(2 * fitted * np.outer(noise(alike), noise(alike)) / len(features))
+    pairs = np.ones((size, size))
+    for products in (alike, own @ own.T):
+        pairs *= products - as_residuals(np.diag(noise(products)))
+    if np.abs(pairs).max() < 1e-8 * len(features) / size**2:
+        return np.nan
+    # That fit also shrinks the residuals, which the draws must make up for.
+    signs = rng.choice([-1.0, 1.0], (draws, size)) / np.sqrt(np.maximum(np.diag(free), 1e-6))
+    null = np.einsum("dn,dn->d", signs @ pairs, signs)
+    return float(permutation_p(pairs.sum(), null))
 
 
 def association(first: Floats, second: Floats) -> tuple[float, float]:

@@ -22,7 +22,7 @@ _VARIABLES = {
     "mean_ms": "Mean of the features' mean squares",
     "mean_p": "Mean of the features' p-values",
     "share_significant": f"The share of features with a Benjamini-Hochberg p below {_LEVEL}",
-    "permutation_p": "How often a shuffled variable reaches this mean F",
+    "permutation_p": "How often it explains as much of the features with a random sign on each sample",
     "variance_share": "The mean share of a feature's variance that it alone explains",
     "aliased_with": "The variables that determine it, wholly or for some levels",
 }

@@ -71,7 +71,7 @@ class ConfoundersSpec(FeatureModelSpec):
     top_features: int | None = Field(10_000, ge=1)
     """Use this many of the most variable features; null keeps all."""
     permutations: int = Field(999, ge=19, le=10_000)
-    """Shuffles behind each variable's `permutation_p`."""
+    """Random sign flips behind each variable's `permutation_p`."""
 
     def model(self, table: SampleTable) -> Model:
         model = Model(np.ones(len(table.frame), bool), {})
@@ -106,9 +106,9 @@ class ConfoundersSpec(FeatureModelSpec):
     def memory_bytes(self, inputs: Inputs) -> int:
         model = self.model(self.analysed_samples(self.join(inputs)))
         matrix, n_features = self.matrix_bytes(inputs, model.rows)
-        widest = max(term.shape[1] for term in model.terms.values())
-        shuffles = 8 * self.permutations * widest * (4 * len(model.rows) + 256)
-        return matrix + shuffles + 200 * n_features * len(model.columns)
+        size = int(model.rows.sum())
+        pairs = 8 * size * (10 * size + 3 * self.permutations)
+        return matrix + pairs + 200 * n_features * len(model.columns)
 
     def run(self, inputs: Inputs, run: Run) -> Result:
         from coweave_analysis.confounders.pipeline import screen_confounders

@@ -1,8 +1,8 @@
-"""Permutation tests of one term of a linear model, for many features at once.
+"""Randomisation tests of one term of a linear model, for many features at once.
 
-The part of the term that the other columns do not explain is shuffled, and freed of those columns again
-(the Smith scheme of Winkler et al. 2014). A draw then costs one product with the residuals and no refit,
-and all features share it, so that their correlation is kept.
+The part of the term that the other columns do not explain gets a random sign in each sample, and is freed of
+those columns again. A draw then costs one product with the residuals and no refit, and all features share
+it, so that their correlation is kept.
 """
 
 import numpy as np
@@ -27,20 +27,13 @@ def own_part(term: Floats, others: Floats) -> Floats:
     return vectors[:, sizes > _NEGLIGIBLE]
 
 
-def shuffled_parts(own: Floats, others: Floats, draws: int, rng: np.random.Generator) -> Floats:
-    """Draws by samples by columns: `own`, then `draws` shuffles, each orthonormal and free of `others`."""
-    return _with_draws(own, own[rng.permuted(np.tile(np.arange(len(own)), (draws, 1)), axis=1)], others)
-
-
 def flipped_parts(own: Floats, others: Floats, draws: int, rng: np.random.Generator) -> Floats:
-    """Like `shuffled_parts`, but each sample keeps its weight and takes a random sign (a wild bootstrap).
+    """Draws by samples by columns: `own`, then `draws` sign flips, each orthonormal and free of `others`.
 
-    Samples may then differ in variance, which makes shuffles of unequal groups find too much.
+    Each sample keeps its weight (a wild bootstrap), so samples may differ in variance, which makes shuffles
+    of unequal groups find too much.
     """
-    return _with_draws(own, own * rng.choice([-1.0, 1.0], (draws, len(own), 1)), others)
-
-
-def _with_draws(own: Floats, drawn: Floats, others: Floats) -> Floats:
+    drawn = own * rng.choice([-1.0, 1.0], (draws, len(own), 1))
     vectors, sizes, _ = np.linalg.svd(drawn - others @ (others.T @ drawn), full_matrices=False)
     return np.concatenate([own[None], vectors * (sizes > _NEGLIGIBLE)[:, None, :]])
 
@@ -63,5 +56,5 @@ def residuals(values: Floats, basis: Floats) -> Floats:
 
 def permutation_p(observed: Floats, null: Floats) -> Floats:
     """(1 + hits) / (1 + draws), never 0. A draw that equals the observed but for rounding is a hit."""
-    hits = len(null) - np.searchsorted(np.sort(null), observed * (1 - 1e-5))
+    hits = len(null) - np.searchsorted(np.sort(null), observed - 1e-5 * np.abs(observed))
     return (1 + hits) / (1 + len(null))
