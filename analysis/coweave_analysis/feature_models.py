@@ -32,8 +32,8 @@ class FeatureModelSpec(MatrixSpec):
             matrix = matrix.take_samples(rows)
             run.warn(
                 "samples_left_out",
-                f"{len(lacking):,} of {len(rows):,} samples lack a value of the model, or are in no group "
-                f"compared, and were left out: {listing(lacking)}.",
+                f"{len(lacking):,} of {len(rows):,} samples lack a value of the model, are in no group "
+                f"compared or have no pair, and were left out: {listing(lacking)}.",
                 "Nothing, if that is meant. A preprocess job can impute sample variables.",
             )
         if self.top_features is not None and self.top_features < len(matrix.features):

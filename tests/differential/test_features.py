@@ -139,3 +139,34 @@ def test_a_feature_absent_from_one_group_is_named_and_listed_last():
 )
 def test_a_faulty_model_is_refused_at_submission(fields, field):
     assert refusal("differential", {"matrix": matrix_of(logs()), "samples": TABLE}, **fields).field == field
+
+
+def paired(values, subject, group, **fields):
+    sex = ["f" if name in "ace" else "m" for name in subject]
+    inputs = {"matrix": matrix_of(values), "samples": table_of(who=list(subject), group=list(group), sex=sex)}
+    return (refusal if fields.pop("refused", False) else run)(
+        "differential", inputs, phenotype="group", subject="who", **fields
+    )
+
+
+def test_pairing_leaves_out_the_unpaired_and_covers_what_is_constant_within_subjects():
+    values = logs(11)
+    result = paired(values, "aabbccddeff", "xyxyxyxyxyy", confounders=["sex"])
+    assert result.summary["groups"] == {"x": 4, "y": 4}
+    assert result.summary["samples_left_out"]["not_in_model"] == ["s8", "s9", "s10"]
+    np.testing.assert_allclose(in_input_order(result)["effect"], (values[1:8:2] - values[:8:2]).mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    ("subject", "group", "fields", "code"),
+    [
+        ("aabbccdd", "xxxxyyyy", {}, "too_few_pairs"),
+        ("aabbccdd", "xxxyyyyy", {}, "too_few_pairs"),
+        ("aabbccdd", "xzxzyzyz", {"case": "y", "reference": "x"}, "too_few_pairs"),
+        ("aabbccde", "xyxyxyzz", {}, "too_few_pairs"),
+        ("aaaabbbb", "xxyyxxyy", {}, "repeated_samples"),
+    ],
+)
+def test_a_subjects_samples_never_count_as_independent(subject, group, fields, code):
+    error = paired(logs(8), subject, group, refused=True, **fields)
+    assert (error.code, error.field) == (code, "subject")

@@ -13,7 +13,7 @@ from coweave_analysis.differential.spec import DifferentialSpec
 from coweave_analysis.errors import InputError, listing
 from coweave_analysis.feature_annotation import rows_about
 from coweave_analysis.genome import excluded_features
-from coweave_analysis.lineage import made_from_counts, steps_that_used
+from coweave_analysis.lineage import doubt_adjusted_values, made_from_counts
 from coweave_analysis.progress import Run
 from coweave_analysis.results import Result, Table
 from coweave_analysis.specs import Inputs, take
@@ -53,18 +53,8 @@ def find_differences(spec: DifferentialSpec, inputs: Inputs, run: Run) -> Result
             rows = rows_about(take(inputs, spec.annotation, Annotation).frame, matrix.features)
         regions = spec.excluded_regions(inputs)
         excluded = None if regions is None else excluded_features(matrix.features, rows, regions, run)
-    if used := steps_that_used(matrix, study.samples, spec.phenotype):
-        run.warn(
-            "phenotype_in_values",
-            f"The matrix was adjusted by {listing(used)} with {spec.phenotype!r} in the model, so these "
-            "p-values can be too small.",
-            "Test the unadjusted matrix, with the batch among the confounders.",
-        )
-    transform = summary["transform"]
-    counted = (
-        transform["scale"] == "counts" or transform["applied"] == "tmm_logcpm" or made_from_counts(matrix)
-    )
-    trend = counted if spec.trend is None else spec.trend
+    doubt_adjusted_values(study, spec.phenotype, run)
+    trend = made_from_counts(study) if spec.trend is None else spec.trend
 
     with run.stage("tests", 0.9 if spec.annotation is None else 0.2):
         width = design.phenotype.shape[1]

@@ -1,6 +1,5 @@
 """The `differential` job kind."""
 
-from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import pandas as pd
@@ -8,7 +7,7 @@ from pydantic import Field
 
 from coweave_analysis.datasets import Annotation, MatrixOutline, SampleTable
 from coweave_analysis.design import Design, Level, build_design
-from coweave_analysis.errors import InputError
+from coweave_analysis.differential.pairing import paired_design
 from coweave_analysis.feature_annotation import rows_about
 from coweave_analysis.feature_models import FeatureModelSpec
 from coweave_analysis.genome import Region, locate, read_regions
@@ -47,7 +46,8 @@ class DifferentialSpec(FeatureModelSpec):
     confounders: list[Name] = Field(default_factory=list)
     """Sample columns to adjust for."""
     subject: Name | None = None
-    """The column that says whose each sample is. The phenotype is then compared within subjects."""
+    """The column that says whose each sample is. The phenotype is then compared within subjects, and
+    those in whom it does not differ are left out."""
     trend: bool | None = None
     """Let the prior variance follow the feature's mean. Null does so for values that came from counts."""
     max_fdr: float = Field(0.05, gt=0, le=1)
@@ -66,22 +66,10 @@ class DifferentialSpec(FeatureModelSpec):
     """Null skips the search for regions."""
 
     def design(self, table: SampleTable) -> Design:
-        confounders = self.confounders
-        if self.subject is not None:
-            subjects = table.column(self.subject, field="subject")
-            if not (table.column(self.phenotype, field="phenotype").groupby(subjects).nunique() > 1).any():
-                raise InputError(
-                    f"{self.phenotype!r} differs within no subject of {self.subject!r}, so there is nothing "
-                    "to pair. Leave subject out, and test one sample per subject.",
-                    code="collinear_confounder",
-                    field="subject",
-                )
-            # Subjects are names, even when they are numbered.
-            table = replace(table, types={**table.types, self.subject: "categorical"})
-            confounders = [self.subject, *confounders]
-        return build_design(
-            table, self.phenotype, confounders=confounders, reference=self.reference, case=self.case
-        )
+        levels = {"reference": self.reference, "case": self.case}
+        if self.subject is None:
+            return build_design(table, self.phenotype, confounders=self.confounders, **levels)
+        return paired_design(table, self.phenotype, self.subject, self.confounders, **levels)
 
     def excluded_regions(self, inputs: Inputs) -> pd.DataFrame | None:
         if self.exclude_region_table is None:
