@@ -67,7 +67,7 @@ LOG = {"step": "log2"}
             "collinear_confounder",
             "steps.1.keep",
         ),
-        ([LOG, {"step": "regress_out", "covariates": ["group"]}], "invalid_input", "steps.1.covariates"),
+        ([LOG, {"step": "regress_out", "covariates": ["group"]}], "uses_phenotype", "steps.1.covariates"),
         ([{"step": "subset_samples", "exclude": ["s99"]}], "unknown_sample", "steps.0.exclude"),
         ([{"step": "subset_samples", "where": {"site": ["X"]}}], "unknown_level", "steps.0.where"),
         ([{"step": "subset_samples", "keep": []}], "nothing_left", "steps.0"),
@@ -76,7 +76,7 @@ LOG = {"step": "log2"}
         ([{"step": "split_trait", "column": "bmi", "name": "age"}], "duplicate_column", "steps.0.name"),
         (
             [{"step": "impute_samples", "columns": ["age"], "predictors": ["group"]}],
-            "phenotype_imputed",
+            "uses_phenotype",
             "steps.0.predictors",
         ),
         ([{"step": "merge"}], "invalid_input", "steps.0"),
@@ -268,3 +268,36 @@ def test_quality_control_describes_both_stages():
 def test_specs_import_no_heavy_library():
     code = "import sys, coweave_analysis.kinds; print(sorted({'numba', 'sklearn'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+SPLIT = {"step": "split_trait", "column": "bmi", "name": "obese"}
+IMPUTE = {"step": "impute_samples", "columns": ["age"], "predictors": ["bmi"]}
+
+
+@pytest.mark.parametrize(
+    ("phenotype", "steps", "field"),
+    [
+        ("obese", [IMPUTE, SPLIT], "steps.0.predictors"),
+        ("obese", [SPLIT, IMPUTE], "steps.1.predictors"),
+        ("obese", [SPLIT, {"step": "regress_out", "covariates": ["bmi"]}], "steps.1.covariates"),
+        ("bmi", [SPLIT, {"step": "regress_out", "covariates": ["obese"]}], "steps.1.covariates"),
+        ("site", [{"step": "regress_out", "covariates": ["batch"]}], "steps.0.covariates"),
+        ("site", [COMBAT], "steps.0.batch"),
+    ],
+)
+def test_no_step_imputes_or_removes_the_phenotype_under_another_name(phenotype, steps, field):
+    inputs = {"matrix": matrix_of(logs(12)), "samples": TABLE}
+    error = refusal("preprocess", inputs, steps=steps, phenotype=phenotype)
+    assert (error.code, error.field) == ("uses_phenotype", field)
+
+
+def test_merged_studies_spell_their_groups_one_way():
+    inputs = {
+        "a": matrix_of(logs(4)),
+        "b": matrix_of(logs(2), samples=ids("t", 2)),
+        "a_table": table_of(tissue=["tumor", "normal"] * 2),
+        "b_table": table_of(ids("t", 2), tissue=["Tumor", "Normal"]),
+    }
+    table = run("preprocess", inputs, matrices=["a", "b"], samples=["a_table", "b_table"]).datasets["samples"]
+    assert table.frame["tissue"].tolist() == ["tumor", "normal"] * 3
+    assert "'Tumor' as 'tumor'" in table.notes[0]

@@ -16,6 +16,7 @@ from coweave_analysis.preprocess.sample_steps import with_column
 from coweave_analysis.preprocess.step import Plan
 from coweave_analysis.scales import LOGGED, Scale
 from coweave_analysis.specs import Name, Options
+from coweave_analysis.spellings import unify_spellings
 
 
 class Merge(Options):
@@ -92,7 +93,10 @@ def _common_scale(scales: list[Scale | None]) -> Scale | None:
 
 
 def _stacked(tables: Sequence[SampleTable]) -> SampleTable:
-    """The rows of all tables. A column on whose type they disagree becomes categorical."""
+    """The rows of all tables. A column on whose type they disagree becomes categorical.
+
+    Its notes say which labels were respelled: Tumor in one study and tumor in another are one group.
+    """
     ids = Counter(sample for table in tables for sample in table.frame.index)
     if repeated := [sample for sample, times in ids.items() if times > 1]:
         raise InputError(
@@ -109,5 +113,10 @@ def _stacked(tables: Sequence[SampleTable]) -> SampleTable:
         for name, kind in table.types.items():
             if kind == "continuous" and types[name] != kind:
                 frame[name] = as_groups(frame[name]).astype("str")
+    lineage = tuple(entry for table in tables for entry in table.lineage)
     declared = frozenset().union(*(table.declared for table in tables))
-    return replace(tables[0], frame=pd.concat(frames), types=types, declared=declared)
+    stacked, notes = pd.concat(frames), []
+    for name in (name for name, kind in types.items() if kind == "categorical"):
+        stacked[name], changes = unify_spellings(stacked[name])
+        notes += changes
+    return SampleTable(frame=stacked, types=types, declared=declared, notes=tuple(notes), lineage=lineage)

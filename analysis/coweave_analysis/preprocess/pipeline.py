@@ -135,11 +135,10 @@ def _apply(step: Step, part: _Part, record: _Record, run: Run, rng: np.random.Ge
     if not step.renames_features:
         record.add_removed("feature", part.matrix.features, matrix.features)
     entry = {
-        "step": step.step,
+        **step.column_record(part.plan.samples),
         "parameters": step.model_dump(mode="json", exclude={"step"}) | work.chosen,
         "sources": [*part.sources, *(reference.target for reference in step.references())],
         "scale_before": part.matrix.scale,
-        **step.column_record(part.plan.samples),
         "adjusts_values": step.adjusts_values,
     }
     table = table.take_samples(table.frame.index.get_indexer(matrix.samples))
@@ -172,7 +171,8 @@ def _merge(step: Merge, parts: list[_Part], record: _Record, run: Run) -> _Part:
         "adjusts_values": False,
     }
     matrix = replace(matrix, **_history([part.matrix for part in parts]))
-    plan = replace(plan, samples=replace(plan.samples, **_history([part.plan.samples for part in parts])))
+    tables = [*(part.plan.samples for part in parts), plan.samples]
+    plan = replace(plan, samples=replace(plan.samples, **_history(tables)))
     note = f"Merged {len(parts)} matrices on the {len(matrix.features):,} features that all have."
     return _advanced(_Part(matrix, plan, sources, parts[0].steps), entry, note, record)
 

@@ -8,9 +8,15 @@ from coweave_analysis.arrays import Floats
 from coweave_analysis.counts import library_sizes, log_cpm
 from coweave_analysis.datasets import Matrix, SampleTable
 from coweave_analysis.design import covariate, encode
-from coweave_analysis.errors import listing
 from coweave_analysis.filtering import most_variable
-from coweave_analysis.outliers import OUTLIER_Z, sample_distances, standardised_connectivity
+from coweave_analysis.outliers import (
+    ISOLATION_COLUMN,
+    OUTLIER_Z,
+    isolation,
+    sample_distances,
+    standardised_connectivity,
+    warn_of_outliers,
+)
 from coweave_analysis.progress import Run
 from coweave_analysis.results import Table
 from coweave_analysis.scales import UNLOGGED
@@ -36,6 +42,7 @@ _TABLES = {
             "max": "Its highest value",
             "z_k": "Standardised connectivity, on the features of the PCA",
             "outlier": f"Whether z_k is below {OUTLIER_Z}",
+            "isolation": ISOLATION_COLUMN,
         },
     ),
     "pca": (
@@ -65,8 +72,9 @@ Quality = dict[str, pd.DataFrame]
 def assess(matrix: Matrix, table: SampleTable) -> Quality:
     values = _comparable(matrix)
     values = values[:, most_variable(values, _FEATURES)]
-    z = standardised_connectivity(sample_distances(values)) if len(values) > 2 else np.zeros(len(values))
-    described = list(_TABLES["sample_qc"][1])[1:-2]
+    distances = sample_distances(values)
+    z = standardised_connectivity(distances) if len(values) > 2 else np.zeros(len(values))
+    described = list(_TABLES["sample_qc"][1])[1:-3]
     samples = pd.DataFrame(in_threads(_describe, matrix.values), columns=described)
     samples.insert(0, "sample", matrix.samples)
 
@@ -82,7 +90,7 @@ def assess(matrix: Matrix, table: SampleTable) -> Quality:
         {"component": pd.array(names, "str"), "variance_share": found.squares[real] / (found.total or 1)}
     )
     return {
-        "sample_qc": samples.assign(z_k=z, outlier=z < OUTLIER_Z),
+        "sample_qc": samples.assign(z_k=z, outlier=z < OUTLIER_Z, isolation=isolation(distances)),
         "pca": pca,
         "pca_variance": variance,
         "pca_associations": _associations(scores, table),
@@ -134,14 +142,8 @@ def _associations(scores: Floats, table: SampleTable) -> pd.DataFrame:
 
 def quality_tables(before: Quality, after: Quality, run: Run) -> dict[str, Table]:
     """Both stages' tables, and a warning if outliers remain."""
-    samples = after["sample_qc"]
-    if samples["outlier"].any():
-        run.warn(
-            "outlier_samples",
-            f"These samples are far from the others (Z.k below {OUTLIER_Z}): "
-            f"{listing(samples['sample'][samples['outlier']])}.",
-            "Look at them in sample_qc and pca. A remove_outliers or subset_samples step drops them.",
-        )
+    next_step = "Look at them in sample_qc and pca. A subset_samples step drops them."
+    warn_of_outliers(after["sample_qc"], next_step, run)
     tables = {}
     for name, (description, columns) in _TABLES.items():
         frame = pd.concat({"before": before[name], "after": after[name]}, names=["stage"])

@@ -11,7 +11,6 @@ from coweave_analysis.arrays import Bools
 from coweave_analysis.datasets import Matrix, SampleTable
 from coweave_analysis.design import Level, as_groups, is_grouped, model_column
 from coweave_analysis.errors import InputError, listing, suggestion
-from coweave_analysis.lineage import columns_behind
 from coweave_analysis.preprocess.chained import choose_donors, fill_at_random
 from coweave_analysis.preprocess.step import Plan, Step, Work
 from coweave_analysis.results import Table
@@ -189,6 +188,7 @@ class ImputeSamples(Step):
     """A column missing in more than this share of the samples is neither filled nor used."""
     sweeps: int = Field(25, ge=1, le=200)
     """How often every gap is redrawn."""
+    barred_to_phenotype = ("columns", "predictors")
     needs_all_samples = True
     copies = 0
 
@@ -202,13 +202,6 @@ class ImputeSamples(Step):
         usable = {}
         for field, names in (("columns", self.columns), ("predictors", self.predictors)):
             for name in names:
-                if plan.phenotype in columns_behind(plan.samples, [name]):
-                    raise InputError(
-                        f"{name!r} is the phenotype, or was made from it. Imputing it invents outcomes, and "
-                        f"predicting from it writes them into the other columns. Leave it out of {field}.",
-                        code="phenotype_imputed",
-                        field=field,
-                    )
                 values = model_column(plan.samples, name, field=field)
                 if is_grouped(values) and values.nunique() > max(2, min(_MAX_LEVELS, values.count() / 2)):
                     raise InputError(

@@ -116,6 +116,11 @@ class PreprocessSpec(JobSpec):
                     plans = [_planned(step, plan) for plan in plans]
         if self.phenotype is not None:
             plans[0].samples.column(self.phenotype, field="phenotype")
+            # Only now is it known what a later step splits the phenotype from.
+            for path, step in self.numbered_steps():
+                if isinstance(step, Step):
+                    with blamed_on(path, step):
+                        step.spare(self.phenotype, plans[0].samples)
         return self
 
     def _first_plan(self, inputs: Inputs, matrix: str, samples: str | None) -> Plan:

@@ -91,6 +91,8 @@ class Step(Options):
     needs_all_samples: ClassVar[bool] = False
     #: The sample columns that it reads shape the matrix's values.
     adjusts_values: ClassVar[bool] = False
+    #: The fields whose columns are imputed, predicted from or removed, which the phenotype must not be.
+    barred_to_phenotype: ClassVar[tuple[str, ...]] = ()
     #: The features that come out are not those that went in.
     renames_features: ClassVar[bool] = False
     #: The step's peak memory beyond its input, in copies of the matrix.
@@ -104,9 +106,24 @@ class Step(Options):
         """The sample columns that the step makes or fills."""
         return []
 
-    def column_record(self, table: SampleTable) -> dict[str, list[str]]:
-        """The part of the step's lineage entry that is about sample columns."""
-        return {"sample_columns": columns_behind(table, self.reads()), "writes": self.writes()}
+    def column_record(self, table: SampleTable) -> dict[str, Any]:
+        """The part of the step's lineage entry that is known at submission."""
+        columns = columns_behind(table, self.reads())
+        return {"step": self.step, "sample_columns": columns, "writes": self.writes()}
+
+    def spare(self, phenotype: str, table: SampleTable) -> None:
+        """Refuse to use the phenotype, or a column split from or into it, where that is barred."""
+        origins = set(columns_behind(table, [phenotype], "split_trait"))
+        for place in self.barred_to_phenotype:
+            for name in getattr(self, place):
+                if origins.intersection(columns_behind(table, [name], "split_trait")):
+                    relation = "is" if name == phenotype else "shares its values with"
+                    raise InputError(
+                        f"{name!r} {relation} the phenotype {phenotype!r}, so {self.step} would invent, "
+                        f"leak or remove what later jobs study. Leave it out of {place}.",
+                        code="uses_phenotype",
+                        field=place,
+                    )
 
     def check(self, plan: Plan) -> Plan:
         """Raise `InputError`, or say what the step leaves. Runs at submission and again before `apply`."""

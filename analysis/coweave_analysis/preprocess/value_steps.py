@@ -32,6 +32,23 @@ def _encoded(table: SampleTable, names: list[str], field: str) -> Confounders:
     return encode_confounders(table, names, field=field)
 
 
+def _require_phenotype_left(plan: Plan, removed: Floats, what: str, field: str) -> None:
+    if plan.phenotype not in plan.samples.types:
+        return
+    values = plan.samples.frame[plan.phenotype]
+    known = values.notna().to_numpy()
+    if values.nunique() < 2:
+        return
+    phenotype = encode(values[known] if values.dtype.kind == "f" else as_groups(values[known]))
+    if rank(removed[known], phenotype) == rank(removed[known]):
+        raise InputError(
+            f"The phenotype {plan.phenotype!r} is determined by {what}, so this step would remove its whole "
+            "effect. No method can tell the two apart: do not adjust for it.",
+            code="uses_phenotype",
+            field=field,
+        )
+
+
 class _Adjustment(Step):
     needs_all_samples = True
     adjusts_values = True
@@ -118,7 +135,8 @@ class Combat(_Adjustment):
 
     def check(self, plan: Plan) -> Plan:
         plan.refuse_scales(["codes"], "ComBat needs measurements", "Leave the step out")
-        self._model(plan.samples)
+        batches, _ = self._model(plan.samples)
+        _require_phenotype_left(plan, encode(batches), repr(self.batch), "batch")
         return self._checked_scale(plan)
 
     def apply(self, matrix: Matrix, work: Work) -> Matrix:
@@ -181,21 +199,18 @@ class RegressOut(_Adjustment):
     """The sample columns whose effects are removed."""
     keep: list[Name] = Field(default_factory=list)
     """Sample columns that are fitted too, so that their effects stay."""
+    barred_to_phenotype = ("covariates",)
 
     def reads(self) -> list[str]:
         return [*self.covariates, *self.keep]
 
     def _model(self, plan: Plan) -> tuple[Floats, Floats]:
-        if plan.phenotype in self.covariates:
-            raise InputError(
-                f"{plan.phenotype!r} is the phenotype, whose effect must stay. Leave it out of covariates.",
-                field="covariates",
-            )
         removed, kept = (
             _encoded(plan.samples, self.covariates, "covariates"),
             _encoded(plan.samples, self.keep, "keep"),
         )
         self._require_separable(removed.values, listing(self.covariates), kept, "keep")
+        _require_phenotype_left(plan, removed.values, listing(self.covariates), "covariates")
         # As in limma, a feature is left at the unweighted mean of the levels.
         centred = [
             term - (1 / (term.shape[1] + 1) if removed.types[name] == "categorical" else term.mean())

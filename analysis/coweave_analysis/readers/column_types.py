@@ -11,14 +11,7 @@ from coweave_analysis.arrays import Bools, Floats, Ints
 from coweave_analysis.datasets import ColumnType
 from coweave_analysis.design import MAX_LEVELS
 from coweave_analysis.errors import listing
-from coweave_analysis.readers.labels import (
-    SAMPLE_NAME,
-    SUBJECT_NAME,
-    as_arrow,
-    as_series,
-    is_named,
-    unify_spellings,
-)
+from coweave_analysis.readers.labels import SAMPLE_NAME, SUBJECT_NAME, as_arrow, as_series, is_named
 from coweave_analysis.readers.numbers import (
     ABSENT,
     DOUBTFUL,
@@ -32,6 +25,7 @@ from coweave_analysis.readers.numbers import (
 )
 from coweave_analysis.readers.sheet import bad_cell
 from coweave_analysis.readers.source import Request
+from coweave_analysis.spellings import unify_spellings
 
 _ID_NAME = f"{SAMPLE_NAME}|{SUBJECT_NAME}|id|identifier|number|no|nr|.*barcode|.*accession"
 #: As in Mouse_ID or ProteomeID, but not Lipid or LIPID.
@@ -137,7 +131,9 @@ def _levels(labels: pd.Series, numbers: Floats, kinds: Ints, declared: bool, req
     decimals = matches(as_arrow(labels.fillna("")), r"^\d+[.,]0$") & numeric
     if decimals.any():
         labels = labels.mask(decimals, number_text(numbers).to_pylist())
-    return unify_spellings(labels, request)
+    labels, notes = unify_spellings(labels)
+    request.notes.extend(notes)
+    return labels
 
 
 def _iso_dates(labels: pd.Series, request: Request) -> pd.Series:

@@ -1,7 +1,6 @@
 """Ids, column names and labels: tidying their text, and what their look says about them."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePosixPath
 
@@ -23,9 +22,15 @@ SUBJECT_NAME = f"(subject|patient|donor|individual|participant|animal|mouse|mice
 FEATURE_NAME = (
     "(gene|feature|probe|probeset|transcript|protein|marker|metabolite|compound|mirna|otu|cpg|snp)s?"
     f"(symbol)?{_ID_WORD}?|(hugo|hgnc|mgi)?symbols?|entrez.*|ensembl(gene|transcript)?(id)?|idref|ilmnid"
+    "|hybridizationref"
 )
 ROW_NAME = f"{SAMPLE_NAME}|{SUBJECT_NAME}|{FEATURE_NAME}|{_ID_WORD}|row(names?)?|index|x|v1|unnamed0|"
 SUMMARY_NAME = "(grand|row|column)?(totals?|sum|mean|average|avg|median)|sd|stdev"
+#: Traits that sheets hold beside their measurements, and that no gene is called.
+TRAIT_NAME = (
+    "(sample)?(group|class|label|condition|treatment|phenotype|batch)|age(years?)?|sex|gender|bmi|diagnosis"
+    "|genotype|tissue|timepoint|replicate|(injection|run)order"
+)
 
 _PUNCTUATION = r"[ -/:-@\[-`{-~]+"
 _INVISIBLE = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\x{200b}\x{feff}]"
@@ -142,23 +147,6 @@ def report_date_genes(genes: pd.Series | pd.Index, request: Request) -> Bools:
             "the original file."
         )
     return dates
-
-
-def unify_spellings(labels: pd.Series, request: Request) -> pd.Series:
-    """Labels that differ only in case, spaces or a final full stop, in their commonest spelling."""
-    chosen: dict[str, str] = {}
-    spelling = {label: chosen.setdefault(_label_key(label), label) for label in labels.value_counts().index}
-    changed = [f"{old!r} as {new!r}" for old, new in spelling.items() if old != new]
-    if not changed:
-        return labels
-    request.note(f"In column {labels.name!r}, read {', '.join(changed[:10])}.")
-    return labels.map(spelling).astype("str")
-
-
-def _label_key(label: str) -> str:
-    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
-    # Genotypes such as AA, Aa and aa differ by case alone.
-    return label if re.fullmatch(r"(?:([a-z])[/|]?\1)+", key) else key
 
 
 def closing_rows(ids: pd.Series, bare: Bools) -> Bools:
