@@ -108,6 +108,7 @@ def test_aliased_variables_are_reported_not_dropped():
     ]
     assert variables["mean_f"].isna().sum() == 3
     assert "aliased_variables" in codes(result)
+    assert set(result.summary["influential"]) == {"batch", "site", "age", "months"}
 
 
 def test_by_default_columns_that_cannot_be_used_or_cost_many_samples_are_passed_over():
@@ -149,7 +150,7 @@ def test_unusable_traits_are_refused_at_submission(traits, code):
     assert (error.code, error.field) == (code, "traits")
 
 
-@pytest.mark.parametrize(("shift", "lowest", "highest"), [(0, 0.01, 0.1), (0.5, 0.95, 1)])
+@pytest.mark.parametrize(("shift", "lowest", "highest"), [(0, 0.01, 0.1), (0.5, 0.8, 1)])
 @pytest.mark.parametrize("beside", ["nothing", "age", "pairs"])
 def test_a_small_noisy_group_is_influential_only_if_it_is_shifted(beside, shift, lowest, highest):
     rng, small = np.random.default_rng(0), (np.arange(30) < 6)[:, None] * 1.0

@@ -170,3 +170,8 @@ def test_pairing_leaves_out_the_unpaired_and_covers_what_is_constant_within_subj
 def test_a_subjects_samples_never_count_as_independent(subject, group, fields, code):
     error = paired(logs(8), subject, group, refused=True, **fields)
     assert (error.code, error.field) == (code, "subject")
+
+
+def test_samples_of_one_subject_in_one_group_are_pointed_out():
+    inputs = {"matrix": matrix_of(logs(8)), "samples": table_of(donor=list("aabbccdd"), arm=list("xxxxyyyy"))}
+    assert codes(run("differential", inputs, phenotype="arm")) == {"repeated_subjects"}

@@ -71,6 +71,9 @@ def type_three(
                 if other != name and own_part(term, model_basis(terms[other])).shape[1] < term.shape[1]
             )
             aliased = list(dict.fromkeys([*freed, *overlapping]))
+        # A term and its copy leave each other nothing, however strong. So it is then judged without them.
+        rivals = others if own.size else basis_without(name, *aliased)
+        usable = tested if own.size else (full.df > 0) & (full.rss > 0)
         tests[name] = TermTest(
             df=own.shape[1],
             aliased_with=aliased,
@@ -78,7 +81,7 @@ def type_three(
             f=f,
             p=special.fdtrc(df, full.df, f),
             variance_share=squares / total.rss,
-            permutation_p=_flipped_p(values, tested, own, others, permutations, rng),
+            permutation_p=_flipped_p(values, usable, own_part(term, rivals), rivals, permutations, rng),
         )
         advance(len(tests) / len(terms))
     return tests
@@ -97,7 +100,7 @@ def _flipped_p(
     if not tested.any() or not own.size:
         return np.nan
     features, size = np.flatnonzero(tested), len(own)
-    alike = np.zeros((size, size))
+    alike: Floats = np.zeros((size, size))
     for block in blocks(len(features), size, max(2**20, size**2)):
         left = residuals(values[:, features[block]], others)
         left /= np.maximum(np.linalg.norm(left, axis=0), np.finfo(float).tiny)
