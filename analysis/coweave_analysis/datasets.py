@@ -30,6 +30,8 @@ class Layout:
 
     #: The format, an option or a sample table gave the orientation.
     settled: bool = False
+    #: Why the rows may be samples after all. Only a sample table can then settle it.
+    doubt: str | None = None
     #: Row ids that were collapsed. If the rows are samples, these are duplicate samples.
     repeated_rows: list[str] = field(default_factory=list)
     #: Numeric columns that were taken as annotation, and are samples if a sample table names them.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from coweave_analysis.arrays import Ints
 from coweave_analysis.datasets import Layout, Matrix, MatrixOutline, SampleTable
-from coweave_analysis.errors import listing
+from coweave_analysis.errors import InputError, listing
 from coweave_analysis.matching import duplicate_samples, match_sides
 from coweave_analysis.progress import Run
 
@@ -91,9 +91,18 @@ class Join:
             )
 
 
-def join_samples(matrix: MatrixOutline, table: SampleTable) -> Join:
+def join_samples(matrix: MatrixOutline, table: SampleTable | None) -> Join:
     """Match samples by id, never by position. The sample table decides which way round the matrix is."""
     layout, n_read = matrix.layout, len(matrix.samples)
+    if table is None:
+        if layout.doubt:
+            raise InputError(
+                f"The matrix's rows may be samples, since {layout.doubt}. Give the job a sample table, or "
+                "upload the matrix with orientation set to features_in_rows or samples_in_rows.",
+                code="ambiguous_orientation",
+                field="matrix",
+            )
+        table = SampleTable(frame=pd.DataFrame(index=matrix.samples), types={})
     columns = matrix.samples.append(pd.Index(layout.set_aside, dtype="str"))
     match = match_sides(columns, matrix.features, table, settled=layout.settled)
     if match.in_rows:

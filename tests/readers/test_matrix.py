@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.readers.files import column_of, frame_of, noted, rows_of
+from tests.readers.files import frame_of, noted, rows_of
 
 
 def table(n_rows=30, names=("ctrl", "heat", "cold", "salt", "dark"), ids="g{}"):
@@ -128,11 +128,11 @@ def test_a_sheet_of_traits_and_measurements_is_split(reading):
 
 
 def test_trait_rows_below_the_header_are_split(reading, refusal):
-    text = "metabolite,a,b\nLabel,case,control\nm1,1,2\nm2,3,4\nm3,5,6\n"
+    text = "metabolite,a,b\nDiet,lean,rich\nLabel,0,1\nm1,1,2\nm2,3,4\nm3,5,6\n"
     assert "trait_columns" in refusal(text).message
-    found = reading(text, trait_columns="Label")
+    found = reading(text, trait_columns="Diet")
     assert rows_of(found.dataset) == {"m1": [1, 2], "m2": [3, 4], "m3": [5, 6]}
-    assert column_of(found.companions["samples"], "Label") == ["case", "control"]
+    assert found.companions["samples"].frame.to_dict("list") == {"Diet": ["lean", "rich"], "Label": [0, 1]}
 
 
 def test_the_word_sample_in_the_corner_turns_only_a_sheet_with_groups(reading):

@@ -87,9 +87,8 @@ class PreprocessSpec(JobSpec):
         return list(zip(matrices, tables, strict=True))
 
     def join(self, inputs: Inputs, matrix: str, samples: str | None) -> Join:
-        outline = take(inputs, matrix, MatrixOutline)
-        bare = SampleTable(frame=pd.DataFrame(index=outline.samples), types={})
-        return join_samples(outline, bare if samples is None else take(inputs, samples, SampleTable))
+        table = None if samples is None else take(inputs, samples, SampleTable)
+        return join_samples(take(inputs, matrix, MatrixOutline), table)
 
     def numbered_steps(self) -> list[tuple[str, Step | Merge]]:
         """Each step with its field path, beginning with the merge that several matrices imply."""

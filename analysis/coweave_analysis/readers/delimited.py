@@ -15,7 +15,7 @@ from coweave_analysis.errors import InputError, listing
 from coweave_analysis.readers import limits
 from coweave_analysis.readers.head import Head, Row
 from coweave_analysis.readers.labels import as_arrow, as_series, tidy
-from coweave_analysis.readers.numbers import NumberStyle, number_style
+from coweave_analysis.readers.numbers import NumberStyle, is_missing, number_style
 from coweave_analysis.readers.preambles import read_header
 from coweave_analysis.readers.scanner import Scanned, scan, unclosed_quote
 from coweave_analysis.readers.sheet import Grid, Sheet, convert_cells, count_numbers, no_rows
@@ -77,7 +77,21 @@ class DelimitedSheet(Sheet):
     def cells(self) -> pd.DataFrame:
         limits.require_within(len(self.names), limits.MAX_TABLE_COLUMNS, "columns for a table of this kind")
         lines, texts, _ = self._read(np.ones(len(self.names), bool), _Rows(0, 0))
-        return pd.DataFrame({column: as_series(tidy(text)) for column, text in texts.items()}).set_axis(lines)
+        cells = pd.DataFrame({at: as_series(tidy(text)) for at, text in texts.items()}).set_axis(lines)
+        if self._padded and self._request.kind == "samples":
+            self._require_unshifted(cells)
+        return cells
+
+    def _require_unshifted(self, cells: pd.DataFrame) -> None:
+        """A short row has lost an earlier cell, not its last, if a label stands left of its own column."""
+        short = cells.index.isin(self._padded)
+        for at in range(1, len(self.names) - 1):
+            own, next_to = (cells[column][~short] for column in (at, at + 1))
+            found = cells[at][short]
+            moved = found.isin(next_to) & ~found.isin(own) & found.str.contains("[A-Za-z]")
+            if (moved := moved & ~is_missing(as_arrow(found))).any():
+                line = moved.idxmax()
+                raise self._ragged(line, Row(0, cells.loc[line].tolist(), 0).extent)
 
     def _wordy_columns(self) -> Bools:
         """The columns that are mostly words in the first rows."""

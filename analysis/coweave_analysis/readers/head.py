@@ -104,10 +104,8 @@ class Head:
 
 def _delimiter(data: bytes) -> str:
     """The separator that gives the most lines the same number of cells."""
-    if declared := re.match(rb'"?sep=([\t;,|])', data):
+    if declared := re.match(rb'"?(?:sep=|!(?:Series|Sample)_\w+"?)([\t;,|])', data):
         return declared[1].decode()
-    if data.startswith((b"!Series_", b"!Sample_")):
-        return "\t"
     bare = re.sub(rb'"[^"]*"', b"q", data) if b'"' in data else data
     lines = [line for line in bare.split(b"\n") if line.strip()]
     lines = [line for line in lines if not line.startswith(b"#")] or lines

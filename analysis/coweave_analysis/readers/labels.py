@@ -25,12 +25,15 @@ FEATURE_NAME = (
     "|hybridizationref"
 )
 ROW_NAME = f"{SAMPLE_NAME}|{SUBJECT_NAME}|{FEATURE_NAME}|{_ID_WORD}|row(names?)?|index|x|v1|unnamed0|"
-SUMMARY_NAME = "(grand|row|column)?(totals?|sum|mean|average|avg|median)|sd|stdev"
+SUMMARY_NAME = "(grand|row|column)?(totals?(reads|counts)?|librarysize|sum|mean|average|avg|median)|sd|stdev"
 #: Traits that sheets hold beside their measurements, and that no gene is called.
 TRAIT_NAME = (
     "(sample)?(group|class|label|condition|treatment|phenotype|batch)|age(years?)?|sex|gender|bmi|diagnosis"
     "|genotype|tissue|timepoint|replicate|(injection|run)order"
 )
+#: Ids that only a feature, or only a sample, can have.
+FEATURE_ID = r"^(ENS[A-Z]*[GTP]\d{11}|cg\d{8}|ILMN_\d+|.+_at$|[a-z]{3}[-.](mir|let)[-.]|MIMAT\d+|HMDB\d+)"
+SAMPLE_ID = r"^(GSM\d+|[SED]R[RXS]\d{6}|TCGA[-.]\w\w[-.]\w{4}|GTEX[-.])"
 
 _PUNCTUATION = r"[ -/:-@\[-`{-~]+"
 _INVISIBLE = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\x{200b}\x{feff}]"
@@ -149,10 +152,12 @@ def report_date_genes(genes: pd.Series | pd.Index, request: Request) -> Bools:
     return dates
 
 
-def closing_rows(ids: pd.Series, bare: Bools) -> Bools:
-    """The totals and footnotes that end a table. `bare` says which of its last rows have only an id."""
+def summary_rows(ids: pd.Series, bare: Bools) -> Bools:
+    """The totals and footnotes around a table. `bare` says which of its last rows have only an id."""
     summary = np.zeros(len(ids), bool)
     ending = as_arrow(ids.iloc[-len(bare) :])
     last = named(ids.iloc[-len(bare) :], SUMMARY_NAME) | (bare & matches(ending, r" .* .* |: |^[*#]"))
     summary[len(ids) - len(last) :] = np.logical_and.accumulate(last[::-1])[::-1]
-    return summary
+    summary[:1] |= named(ids.iloc[:1], SUMMARY_NAME)
+    # Without a mean beside it, SD is someone's initials or a fly's gene.
+    return summary & (summary.sum() > 1 or not named(ids[summary], "sd").any())

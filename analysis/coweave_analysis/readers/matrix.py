@@ -20,6 +20,10 @@ from coweave_analysis.readers.tables import annotation_column, trait_table
 from coweave_analysis.readers.tool_formats import READ_TALLIES, ToolFormat, file_sample, recognise
 from coweave_analysis.scales import Scale
 
+_SAMPLES_CORNER = f"{labels.SAMPLE_NAME}|{labels.SUBJECT_NAME}"
+#: Among features, only names such as Total, subject_id or age are no measurement.
+_NO_FEATURE = "|".join((labels.SUMMARY_NAME, _SAMPLES_CORNER, labels.TRAIT_NAME, "id"))
+
 
 @dataclass(frozen=True, eq=False)
 class _Plan:
@@ -78,8 +82,13 @@ def read_matrix(sheet: Sheet, request: Request) -> tuple[Matrix, SampleTable | N
         {title: _annotation(cells, exact.get(title), sheet).array for title, cells in described.items()},
         index=index,
     )
+    settled = plan.settled or tallied
+    doubt = None if settled else _doubt(names[id_column], index, plan.names)
+    if doubt:
+        request.note(f"The rows may be samples, since {doubt}. A job needs a sample table to settle it.")
     layout = Layout(
-        settled=plan.settled or tallied,
+        settled=settled,
+        doubt=doubt,
         set_aside=[titles[at] for at in plan.set_aside],
         features_if_turned=[titles[at] for at in plan.features_if_turned],
     )
@@ -128,7 +137,7 @@ def _data_rows(ids: pd.Series, grid: Grid, tool: ToolFormat | None, request: Req
     flagged = np.zeros(len(ids), bool)
     for column in tool.flags if tool else []:
         flagged |= (grid.text(column) == "+").to_numpy()
-    totals = labels.closing_rows(ids, np.isnan(grid.numbers[-10:]).mean(axis=1) == 1)
+    totals = labels.summary_rows(ids, np.isnan(grid.numbers[-10:]).mean(axis=1) == 1)
     if nameless.any():
         request.note(f"Left out for having no id: rows {listing(grid.lines[nameless])}.")
     for left, reason in (
@@ -169,11 +178,10 @@ def _plain_plan(
         beside[first] = False
     free = beside.copy()
     free[traits + declared] = False
-    by_name = annotation_by_name(header) & free
+    by_name = (annotation_by_name(header) | labels.named(header, labels.TRAIT_NAME)) & free
     row_ids = pd.Index(grid.text(id_column)[rows])
     samples_in_rows, settled, known = _orientation(header, free, row_ids, census, id_column, traits, request)
-    # Among features, only names such as Total or subject_id are no measurement.
-    no_feature = labels.named(header, f"{labels.SUMMARY_NAME}|{labels.SAMPLE_NAME}|{labels.SUBJECT_NAME}|id")
+    no_feature = labels.named(header, _NO_FEATURE)
     values = value_columns(header, grid, census, free, no_feature if samples_in_rows else by_name, known)
     if (empty := free & ~census.filled & (header != "")).any():
         request.note(f"Left out for having no values: columns {listing(header[empty])}.")
@@ -232,15 +240,37 @@ def _orientation(
         if not match.in_rows:
             known = header.isin(candidates[match.places >= 0]) & free
         return match.in_rows, True, known
-    if declared == "auto" and is_named(header[id_column], f"{labels.SAMPLE_NAME}|{labels.SUBJECT_NAME}"):
+    if declared != "auto":
+        return False, True, known
+    columns = header[free & census.filled]
+    if _mostly(columns, labels.FEATURE_ID) or (
+        _mostly(row_ids, labels.SAMPLE_ID) and not _mostly(columns, labels.SAMPLE_ID)
+    ):
+        return True, True, known
+    if is_named(header[id_column], _SAMPLES_CORNER):
         # Xena puts "sample" above its genes, so the word alone proves nothing. Groups beside it do.
-        if (free & census.wordy & (census.variety <= len(row_ids) / 2) & ~annotation_by_name(header)).any():
+        groups = census.wordy & (census.variety <= len(row_ids) / 2) & ~annotation_by_name(header)
+        if (free & (groups | labels.named(header, labels.TRAIT_NAME))).any():
             return True, True, known
-        request.note(
-            f"The first column is called {header[id_column]!r}. If the rows are samples, set orientation to "
-            "samples_in_rows, or give the job a sample table."
-        )
-    return False, declared != "auto", known
+    return False, False, known
+
+
+def _mostly(names: pd.Index, pattern: str) -> bool:
+    return 2 * matches(as_arrow(names[:1000]), pattern).sum() > len(names[:1000])
+
+
+def _doubt(corner: str, features: pd.Index, samples: pd.Index) -> str | None:
+    """What speaks against features in rows, where nothing settled it."""
+    if _mostly(features, labels.FEATURE_ID) or _mostly(samples, labels.SAMPLE_ID):
+        return None
+    if len(samples) > max(2000, 10 * len(features)) and not (
+        corner and is_named(corner, labels.FEATURE_NAME)
+    ):
+        return f"it has {len(samples):,} columns and only {len(features):,} rows"
+    numbered = [labels.shapes(names[:1000]).nunique(dropna=False) == 1 for names in (features, samples)]
+    if corner != "sample" and is_named(corner, _SAMPLES_CORNER) and numbered != [False, True]:
+        return f"its rows are named under {corner!r}"
+    return None
 
 
 def _only_sample(name: pd.Index, row_ids: pd.Index, wordy: pd.Index, request: Request) -> pd.Index:

@@ -23,9 +23,15 @@ _LOCATION = (
 ANNOTATION_NAME = (
     f"{_LOCATION}|(gene|transcript|eff|effective|exon|sequence|protein)?(length|width)|entrez.*|locuslink.*"
     "|.*geneid|id|taxid|gccontent|cytogenetic.*|cytoband|description|(row)?mz|rt|(row)?retentiontime|mass|mw"
-    "|molweight(kda)?|basemean|aveexpr|log2?fc|log2foldchange|lfcse|pval(ue)?|padj|adjpval|qvalue|fdr"
+    "|molweight(kda)?|basemean|aveexpr|logcpm|lfcse|fdr|copies|n(proteotypic)?sequences"
     f"|{labels.FEATURE_NAME}"
 )
+_WORD = "(^|[^a-z])({})($|[^a-z])"
+#: Results of an earlier analysis, whatever else their names say: "P.Value", "log2FC (KO/WT)".
+_RESULT = _WORD.format("[pq].?(val(ue)?s?|adj)|log.?2?.?fc|(log.?2?.?)?fold.?change")
+#: Beside such results, these are statistics too. Elsewhere they may be samples.
+_STATISTIC = "(?-i:t|z|LR)|stat(istic)?|fc|ratio|score|cv"
+_GROUP_SUMMARY = _WORD.format("mean|average|avg|median|stdev")
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,4 +165,14 @@ def _alike(grid: Grid, columns: Bools, values: Bools) -> int:
 
 
 def annotation_by_name(names: pd.Index) -> Bools:
-    return named(names, f"{ANNOTATION_NAME}|{labels.SUMMARY_NAME}") | matches(as_arrow(names), ID_SUFFIX)
+    text = as_arrow(names)
+    results, summaries = matches(text, _RESULT), matches(text, _GROUP_SUMMARY)
+    usual = [ANNOTATION_NAME, labels.SUMMARY_NAME, *([_STATISTIC] if results.any() else [])]
+    usual += ["b"] if "AveExpr" in names else []  # limma's log odds.
+    described = results | named(names, "|".join(usual)) | matches(text, ID_SUFFIX)
+    # Means are the values where there is little else.
+    return (
+        described | summaries
+        if 2 * np.sum(summaries & ~described) <= np.sum(~described & ~summaries)
+        else described
+    )

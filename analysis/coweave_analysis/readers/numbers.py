@@ -16,11 +16,11 @@ MISSING = (
     *("", "na", "n/a", "n.a.", "n.a", "nan", "<na>", "null", "\\n", "nat", "#n/a", "#na", "#n/a n/a", "'--"),
     *("#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!", "#nv", "#zahl!", "#wert!", "missing"),
     *("[not available]", "[not applicable]", "[not evaluated]", "[unknown]", "?", "."),
+    *("not available", "not applicable", "not reported", "not determined", "not measured", "n.d.", "n/d"),
 )
 #: Missing only among numbers: elsewhere "none" is a treatment, "ND" a diet and "-" a strand.
 _MISSING_NUMBER = (
-    *("none", "nd", "n.d.", "n.d", "n/d", "-", "--", "---", "\u2013", "\u2014", "filtered", "unknown"),
-    *("not available", "not applicable", "not reported", "not determined", "not measured", "undetermined"),
+    *("none", "nd", "n.d", "-", "--", "---", "\u2013", "\u2014", "filtered", "unknown", "undetermined"),
 )
 
 #: What a cell is. A doubtful cell is meant as a number but cannot be taken as one: "<0.5", or "1,234".

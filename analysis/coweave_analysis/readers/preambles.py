@@ -1,17 +1,20 @@
 """Formats that announce themselves above their table: GEO series matrices, GCT and Illumina's files."""
 
+import re
 from dataclasses import replace
+from itertools import takewhile
 
 import pandas as pd
 
-from coweave_analysis.errors import InputError
+from coweave_analysis.errors import InputError, listing
 from coweave_analysis.readers import limits
 from coweave_analysis.readers.head import Head, Header, Row, find_header
-from coweave_analysis.readers.labels import made_unique
+from coweave_analysis.readers.labels import TRAIT_NAME, is_named, made_unique
 from coweave_analysis.readers.source import Request
 
 #: Lines of a GEO series that describe the samples, as opposed to protocols and contacts.
 _GEO_FIELDS = ("title", "source_name_ch1", "source_name_ch2", "organism_ch1", "platform_id")
+_UNIT = re.compile("count|beta|signal|intensity|ratio|[fr]pkm|[tc]pm|log", re.IGNORECASE)
 
 
 def read_header(head: Head, request: Request) -> Header:
@@ -58,7 +61,10 @@ def _geo_traits(described: list[Row], samples: list[str]) -> pd.DataFrame | None
         field = row.cells[0].removeprefix("!Sample_")
         if field not in _GEO_FIELDS and not field.startswith("characteristics"):
             continue
-        for sample, cell in enumerate(row.cells[1 : len(samples) + 1]):
+        cells = row.cells[1 : len(samples) + 1]
+        # Some series hold several characteristics in one cell: "age: 54; sex: F".
+        split = [[cell] if field in _GEO_FIELDS else re.split(r";(?=[^;:]+: )", cell) for cell in cells]
+        for sample, cell in ((sample, cell) for sample, parts in enumerate(split) for cell in parts):
             key, colon, value = cell.partition(":")
             if field in _GEO_FIELDS or not colon:
                 key, value = field.removesuffix("_ch1"), cell
@@ -96,15 +102,30 @@ def _gct(head: Head) -> Header:
 
 
 def _with_trait_rows(header: Header, head: Head, request: Request) -> Header:
-    """Where samples are in columns, `trait_columns` names the rows directly below the header."""
-    wanted = {name.casefold() for name in request.options.trait_columns}
-    rows = head.after(header.above)[: len(wanted)]
-    if request.kind != "matrix" or not wanted or {row.cells[0].casefold() for row in rows} != wanted:
+    """Where samples are in columns, the rows directly below the header may hold traits, or a unit."""
+    if request.kind != "matrix":
         return header
+    below = head.after(header.above)
+    if len(below) > 1 and _is_unit_row(below[0], header):
+        request.note(f"Skipped row {below[0].line}, which says {below[0].cells[1]!r} of every sample.")
+        header, below = replace(header, above=below[0]), below[1:]
+    wanted = {name.casefold() for name in request.options.trait_columns}
+    rows = list(
+        takewhile(lambda row: row.cells[0].casefold() in wanted or is_named(row.cells[0], TRAIT_NAME), below)
+    )
+    if not rows or not wanted <= {row.cells[0].casefold() for row in rows}:
+        return header
+    request.note(f"Read as traits, in a sample table of their own: {listing(row.cells[0] for row in rows)}.")
     start = min(next((at for at, cell in enumerate(row.cells) if at and cell), 1) for row in rows)
     names = header.names[: max(at for at, name in enumerate(["-", *header.names[1:]]) if name) + 1]
     traits = _trait_frame(rows, names, start)
     return replace(header, names=names, above=rows[-1], format="a sheet with rows of traits", traits=traits)
+
+
+def _is_unit_row(row: Row, header: Header) -> bool:
+    """A second header, as in TCGA's files: `Beta_value` or `normalized_count` under every sample."""
+    words = set(row.cells[1 : row.extent])
+    return row.extent == len(header.names) > 2 and len(words) == 1 and bool(_UNIT.search(words.pop()))
 
 
 def _trait_frame(rows: list[Row], names: list[str], start: int) -> pd.DataFrame:

@@ -219,9 +219,12 @@ def _rows_with_ids(cells: pd.DataFrame, name: str, nameless: np.ndarray, request
         request.note(f"Left out for having no id: rows {listing(cells.index[nameless])}.")
     other = np.zeros(len(ids), bool)
     if request.kind == "samples" and cells.shape[1] > 1:
-        other = labels.closing_rows(ids, (cells.iloc[-10:].to_numpy(object) != "").sum(axis=1) == 1)
+        other = labels.summary_rows(ids, (cells.iloc[-10:].to_numpy(object) != "").sum(axis=1) == 1)
     if len(repeats := np.flatnonzero(ids == name)):
         other[repeats] = (cells.iloc[repeats] == list(cells.columns)).all(axis=1)
+    if request.kind == "samples":
+        # QIIME 2 and TCGA's clinical tables describe their columns in further rows of header.
+        other[:3] |= ((ids[:3] == name) | ids[:3].str.startswith(("#q2:", "CDE_ID:"))).to_numpy()
     if other.any():
         request.note(
             f"Left out as totals, footnotes or repeats of the header: rows {listing(cells.index[other])}."

@@ -1,10 +1,15 @@
 """Tables that a tool wrote, known by their header: which columns are samples, and on what scale."""
 
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+import numpy as np
+
 from coweave_analysis.errors import InputError, suggestion
-from coweave_analysis.readers.labels import sample_names
+from coweave_analysis.readers.labels import as_arrow, sample_names
+from coweave_analysis.readers.numbers import matches
 from coweave_analysis.readers.sheet import Sheet
 from coweave_analysis.readers.source import Request
 from coweave_analysis.scales import Scale
@@ -24,7 +29,19 @@ _ONE_SAMPLE: dict[str, dict[str, Scale]] = {
     "Salmon output": {"NumReads": "counts", "TPM": "linear"},
     "kallisto output": {"est_counts": "counts", "tpm": "linear"},
     "RSEM output": {"expected_count": "counts", "TPM": "linear", "FPKM": "linear"},
+    "StringTie output": dict.fromkeys(("TPM", "FPKM", "Coverage"), "linear"),
+    "GDC miRNA counts": {"read_count": "counts", "reads_per_million_miRNA_mapped": "linear"},
 }
+#: Measures that stand side by side for each sample, as in A1_count and A1_fpkm, in order of preference.
+_MEASURES = (
+    *("(raw|read|expected)?.?counts?", "tpm", "[fr]pkm", "cpm", "maxlfq.intensity", "intensity"),
+    *("avg.beta", "avg.signal", "(total.|unique.)?spectral.count", "detection.p.?val(ue)?", "conf.(lo|hi)"),
+)
+_MEASURED = (
+    rf"^(?P<sample>.+?)[-._ ](?P<measure>{'|'.join(_MEASURES)})$",
+    rf"^(?P<measure>{'|'.join(_MEASURES)})[-._ :](?P<sample>.+)$",
+)
+_MAX_ANNOTATION = 50
 _FEATURECOUNTS = ["Geneid", "Chr", "Start", "End", "Strand", "Length"]
 _MAXQUANT_MEASURES = ("LFQ intensity", "Reporter intensity corrected", "Intensity", "iBAQ")
 _MAXQUANT_FLAGS = ("Reverse", "Potential contaminant", "Contaminant", "Only identified by site")
@@ -48,7 +65,7 @@ class ToolFormat:
 
 def recognise(sheet: Sheet, request: Request) -> ToolFormat | None:
     names = sheet.names
-    found = _maxquant(names, request) or _one_sample(names, request)
+    found = _maxquant(names, request) or _one_sample(names, request) or _side_by_side(sheet, request)
     if found is None and request.options.measure:
         raise InputError(
             "The file is of no format that has several measures. Leave out the option measure.",
@@ -99,6 +116,33 @@ def _one_sample(names: list[str], request: Request) -> ToolFormat | None:
     return None
 
 
+def _side_by_side(sheet: Sheet, request: Request) -> ToolFormat | None:
+    """Several measures of each sample, as sequencing providers, FragPipe and GenomeStudio write them."""
+    names = sheet.names
+    for pattern in () if sheet.format else _MEASURED:
+        by_measure: dict[str, dict[int, str]] = defaultdict(dict)
+        for at in np.flatnonzero(matches(as_arrow(names), pattern)).tolist():
+            if parts := re.match(pattern, names[at], re.IGNORECASE):
+                by_measure[parts["measure"]][at] = parts["sample"]
+        measured = {at for columns in by_measure.values() for at in columns}
+        samples = Counter(sample for columns in by_measure.values() for sample in set(columns.values()))
+        repeated = {sample for sample, times in samples.items() if times > 1}
+        if len(repeated) > 1 and 2 * len(measured) >= len(names) - _MAX_ANNOTATION:
+            measures = [
+                measure
+                for known in _MEASURES
+                for measure, columns in by_measure.items()
+                if re.fullmatch(known, measure, re.IGNORECASE) and repeated <= set(columns.values())
+            ]
+            if len(measures) > 1:
+                return ToolFormat(
+                    name="a table with several measures of each sample",
+                    samples=by_measure[_measure(measures, request)],
+                    annotation=[at for at, name in enumerate(names) if name and at not in measured],
+                )
+    return None
+
+
 def _maxquant(names: list[str], request: Request) -> ToolFormat | None:
     # R and Perseus change the spaces and capitals of the header.
     plain = "\0".join(names).replace(".", " ").lower().split("\0")
@@ -119,9 +163,12 @@ def _maxquant(names: list[str], request: Request) -> ToolFormat | None:
     def places(wanted: tuple[str, ...]) -> list[int]:
         return [plain.index(name.lower()) for name in wanted if name.lower() in plain]
 
+    samples = by_measure[_measure(measures, request)]
+    # A labelled study also has each channel's sum over the experiments: "1" beside "1 A" and "1 B".
+    channels = {name.split(" ")[0] for name in samples.values() if re.match(r"(\d+|[LMH]) ", name)}
     return ToolFormat(
         name="MaxQuant protein groups",
-        samples=by_measure[_measure(measures, request)],
+        samples={at: name for at, name in samples.items() if name not in channels},
         scale="intensities",
         id_column=plain.index(id_name),
         annotation=places(_MAXQUANT_ANNOTATION),
