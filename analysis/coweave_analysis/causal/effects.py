@@ -8,7 +8,6 @@ import numpy as np
 from coweave_analysis.arrays import Bools, Floats
 from coweave_analysis.causal.logistic import fit_logistic
 from coweave_analysis.causal.regression import (
-    ALIASED,
     Projection,
     append_column,
     inner,
@@ -19,6 +18,7 @@ from coweave_analysis.causal.regression import (
     whiten,
 )
 from coweave_analysis.causal.weights import Weights, inverse_probability_weights
+from coweave_analysis.stats.components import ALIASED
 
 
 @dataclass(frozen=True, eq=False)

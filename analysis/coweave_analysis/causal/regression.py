@@ -7,9 +7,7 @@ import numpy as np
 
 from coweave_analysis.arrays import Floats
 from coweave_analysis.network.compiled import kernel
-
-#: A standardised column with less variance left than this is determined by the columns before it.
-ALIASED = 1e-10
+from coweave_analysis.stats.components import ALIASED
 
 
 def whiten(confounders: Floats, shares: Floats) -> Floats:

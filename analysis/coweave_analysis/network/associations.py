@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import orth
 from scipy.special import stdtr
 
 from coweave_analysis.arrays import Floats
 from coweave_analysis.datasets import SampleTable
 from coweave_analysis.design import Confounders, rank
-from coweave_analysis.network.traits import contrasts
-from coweave_analysis.stats.components import standardise
+from coweave_analysis.network.traits import contrasts, testable
+from coweave_analysis.stats.components import ALIASED, span, standardise
 from coweave_analysis.stats.fdr import benjamini_hochberg
 from coweave_analysis.stats.moderated import fit_features
 from coweave_analysis.threads import in_threads
@@ -26,15 +25,16 @@ def correlation_test(values: Floats, trait: Floats, adjusting: Floats) -> dict[s
     if not known.all():
         values, trait, adjusting = values[known], trait[known], adjusting[known]
     n = (~np.isnan(values)).sum(axis=0)
-    if len(trait) < 3 or rank(adjusting, trait[:, None]) == rank(adjusting):
+    if not testable(trait) or rank(adjusting, trait[:, None]) == rank(adjusting):
         return {name: np.full(len(n), np.nan) for name in ("r", "t", "p", "fdr")} | {"n": n}
     # A confounder's level may be absent from this trait's samples.
-    others = orth(np.column_stack([np.ones(len(trait)), standardise(adjusting)]), 1e-7)
-    fits = fit_features(values, np.column_stack([standardise(trait[:, None]), others]), [0])
-    varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+    fits = fit_features(values, np.column_stack([standardise(trait[:, None]), span(adjusting)]), [0])
+    ranges = np.fmax.reduce(values) - np.fmin.reduce(values)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = fits.effects[:, 0] / np.sqrt(fits.covariance[:, 0, 0] * fits.rss / fits.df)
-        t[~varies | (fits.df < 1)] = np.nan
+        # What the confounders leave of a feature that they determine is rounding error.
+        left = fits.rss + fits.effects[:, 0] ** 2 / fits.covariance[:, 0, 0]
+        t[(ranges == 0) | (left < ALIASED * ranges**2) | (fits.df < 1)] = np.nan
         r = np.sign(t) / np.sqrt(1 + fits.df / t**2)
     p = 2 * stdtr(fits.df, -np.abs(t))
     return {"r": r, "t": t, "p": p, "fdr": benjamini_hochberg(p), "n": n}

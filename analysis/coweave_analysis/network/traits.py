@@ -37,6 +37,8 @@ def _check(table: SampleTable, name: str, confounders: Confounders) -> None:
     adjusting = confounders.values[present]
     if values.nunique() < 2:
         problem, code = "does not vary in the samples analysed", "constant_column"
+    elif not testable(values[present].to_numpy()):
+        problem, code = "has the same value in all but one of the samples analysed", "constant_column"
     elif is_grouped(values) and values.nunique() > MAX_LEVELS:
         problem, code = f"has {values.nunique()} levels, and the limit is {MAX_LEVELS}", "too_many_levels"
     elif present.sum() < rank(adjusting) + 3:
@@ -49,6 +51,11 @@ def _check(table: SampleTable, name: str, confounders: Confounders) -> None:
     else:
         return
     raise InputError(f"The trait {name!r} {problem}. Leave it out of traits.", code=code, field="traits")
+
+
+def testable(values: np.ndarray) -> bool:
+    """Whether two or more samples differ from the rest. One alone would be a test of whether it is odd."""
+    return len(values) - np.unique_counts(values).counts.max(initial=0) >= 2
 
 
 def contrasts(table: SampleTable, name: str) -> Iterator[tuple[str | None, str | None, Floats]]:

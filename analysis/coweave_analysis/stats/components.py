@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, orth
 
 from coweave_analysis.arrays import Floats
+
+#: A standardised column with less variance left than this is determined by the columns before it.
+ALIASED = 1e-10
 
 
 class Components(NamedTuple):
@@ -23,6 +26,12 @@ def standardise(values: Floats) -> Floats:
     spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / (len(values) - 1))
     centred /= np.where(spread > 0, spread, 1)
     return centred
+
+
+def span(*columns: Floats) -> Floats:
+    """Orthonormal columns that span an intercept and these, which may be collinear and in any units."""
+    given = standardise(np.column_stack(columns))
+    return orth(np.column_stack([np.ones(len(given)), given]), 1e-7)
 
 
 def principal_components(values: Floats, count: int) -> Components:
