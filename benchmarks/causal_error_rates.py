@@ -7,6 +7,7 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
+from coweave_analysis.causal.roles import fewest_features
 from coweave_analysis.threads import in_threads
 from tests.causal.worlds import PLANTED, WORLDS, coverage, directions, role_rates
 
@@ -38,9 +39,9 @@ def world_row(name, runs):
     )
 
 
-def size_row(m, runs):
-    rng = generator(1, m)
-    return str(m), span([role_rates(name, runs // 2, rng, m=m)[0].mean() for name in WORLDS])
+def size_row(n, m, runs):
+    rng = generator(1, n, m)
+    return str(n), str(m), span([role_rates(name, runs // 2, rng, n=n, m=m)[0].mean() for name in WORLDS])
 
 
 def coverage_row(direction, binary, n, runs):
@@ -63,8 +64,12 @@ if __name__ == "__main__":
         ["World", "FDR of direct", "Found, continuous", "Found, binary", "forward", "not_forward", "n = 100"],
         in_threads(lambda name: world_row(name, runs), WORLDS),
     )
-    sizes = in_threads(lambda m: size_row(m, runs), [5, 10, 20, 30, 60])
-    show(f"Small modules, {runs // 2:,} runs a world", ["Features", "FDR of direct over the worlds"], sizes)
+    shapes = [(n, fewest_features(n)) for n in (150, 300, 1500, 5000)] + [(300, 20), (300, 30)]
+    show(
+        f"Small modules, {runs // 2:,} runs a world",
+        ["Samples", "Features", "FDR of direct over the worlds"],
+        in_threads(lambda shape: size_row(*shape, runs), shapes),
+    )
     cases = itertools.product(["forward", "reverse"], [False, True], [40, 200])
     show(
         f"Coverage of 95% intervals, {runs // 2:,} runs",

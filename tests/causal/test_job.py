@@ -263,6 +263,8 @@ def test_nothing_to_mediate_is_a_finished_result(result, make, code):
     assert_well_formed(found, result)
 
 
-def test_a_small_module_is_tested_with_a_warning():
-    found = run(inputs_of(*study(m=12)))
-    assert "small_module" in codes(found) and len(frame(found, "mediation")) == 12
+@pytest.mark.parametrize(("n", "m", "tested"), [(100, 10, 10), (300, 12, 0), (300, 13, 13), (1600, 29, 0)])
+def test_a_larger_study_needs_larger_modules(n, m, tested):
+    found = run(inputs_of(*study(n=n, m=m)))
+    assert (frame(found, "mediation").module == 1).sum() == tested
+    assert ("module_too_small" in codes(found)) == (not tested)

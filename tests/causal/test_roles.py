@@ -32,9 +32,12 @@ def test_the_link_is_a_regression_on_the_factors_above_the_noise(factors):
     roles = assign_roles(values, phenotype, confounder, alpha=0.05)
     assert roles.n_components == factors
     components = np.linalg.svd((values - values.mean(0)) / values.std(0))[0][:, :factors]
-    for feature in (0, 50):
-        design = np.column_stack([values[:, feature], np.ones(200), confounder, components])
-        assert_allclose(roles.p[feature], sm.OLS(phenotype, design).fit().pvalues[0])
+    given = np.column_stack([np.ones(200), confounder, components])
+    fits = [sm.OLS(phenotype, np.column_stack([feature, given])).fit() for feature in values.T]
+    t, p = np.transpose([(fit.tvalues[0], fit.pvalues[0]) for fit in fits])
+    assert_allclose(roles.r, t / np.hypot(t, np.sqrt(fits[0].df_resid)))
+    # Normal residuals exceed their expected variance by a standard error about one time in six.
+    assert np.isclose(roles.p, p).mean() > 0.75 and (roles.p > p * (1 - 1e-7)).all()
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.4])
@@ -56,3 +59,23 @@ def test_features_that_the_components_determine_have_no_link():
     values = factors @ rng.normal(size=(2, 40))
     roles = assign_roles(values, factors[:, 0] + rng.normal(size=100), np.empty((100, 0)), alpha=0.05)
     assert set(roles.role) == {"follower"} and (roles.p == 1).all()
+
+
+@pytest.mark.parametrize(("n", "m"), [(150, 10), (300, 20)])
+@pytest.mark.parametrize("name", PLANTED)
+def test_small_modules_hold_the_error_rate(name, n, m):
+    false, found = role_rates(name, 200, np.random.default_rng(4), n=n, m=m).mean(axis=1)
+    assert false <= 0.05 and found > 0.35
+
+
+@pytest.mark.parametrize(("cases", "spread", "tail_df"), [(40, 1.5, 1000), (4, 1, 3)])
+def test_a_small_group_with_large_residuals_is_no_link(cases, spread, tail_df):
+    rng, phenotype = np.random.default_rng(5), 1.0 * (np.arange(200) < cases)
+
+    def any_direct():
+        own = rng.standard_t(tail_df, (200, 100)) * np.where(phenotype, spread, 1)[:, None]
+        values = (rng.normal(size=200) + phenotype)[:, None] + own
+        return (assign_roles(values, phenotype, np.empty((200, 0)), alpha=0.05).role == "direct").any()
+
+    # Student's test alone gives 30% and more.
+    assert np.mean([any_direct() for _ in range(400)]) < 0.08

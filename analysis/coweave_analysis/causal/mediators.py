@@ -12,6 +12,7 @@ from coweave_analysis.causal.cohort import Cohort
 from coweave_analysis.causal.logistic import PRIOR_SD
 from coweave_analysis.causal.module import ModuleMediation, both_chains, mediate_module
 from coweave_analysis.causal.partial import Adjustment
+from coweave_analysis.causal.roles import fewest_features
 from coweave_analysis.causal.spec import CausalWgcnaSpec
 from coweave_analysis.causal.weights import effective_sample_size
 from coweave_analysis.errors import listing
@@ -19,9 +20,6 @@ from coweave_analysis.network.imputation import impute_by_neighbours
 from coweave_analysis.progress import Advance, Run
 
 MAX_IMPUTED_SHARE = 0.2
-#: In a small module a feature with a link of its own shifts the components, and so lends the link to the
-#: others. Below the first size most direct calls would be false; below the second, more than alpha are.
-MIN_FEATURES, FEW_FEATURES = 10, 30
 #: Samples beyond the confounders' columns: below the first there is no mediation, below the second a warning.
 MIN_SAMPLES, FEW_SAMPLES = 10, 40
 _FEW_IN_GROUP = 10
@@ -56,7 +54,7 @@ def find_mediators(
         directions.items(), tests, edges, edges[1:], strict=False
     ):
         test, values = _candidates(cohort, module, test, found.left_out)
-        if len(test) < MIN_FEATURES:
+        if len(test) < fewest_features(len(values)):
             skipped.append(module)
             continue
         chains = both_chains(
@@ -72,6 +70,7 @@ def find_mediators(
             values,
             chains,
             counts,
+            imputed=np.isnan(cohort.values(cohort.labels == module))[:, test.index],
             differential=test.fdr.to_numpy() < spec.alpha,
             direction=direction,
             alpha=spec.alpha,
@@ -80,7 +79,7 @@ def find_mediators(
         frame = result.frame.assign(module=module, imputed_share=test.imputed_share.to_numpy())
         found.frames.append(frame.iloc[np.lexsort((frame.link_p, frame.role.map(_ROLE_ORDER)))])
         found.modules[module] = _module_columns(result)
-    _warn_of_omissions(found, skipped, run)
+    _warn_of_omissions(found, skipped, fewest_features(len(cohort.phenotype)), run)
     _warn_of_fits(results, found, len(cohort.phenotype), spec, run)
     return found
 
@@ -131,7 +130,7 @@ def _enough_samples(cohort: Cohort, run: Run) -> bool:
     return True
 
 
-def _warn_of_omissions(found: Mediators, skipped: list[int], run: Run) -> None:
+def _warn_of_omissions(found: Mediators, skipped: list[int], fewest: int, run: Run) -> None:
     if imputed := found.left_out["mostly_imputed"]:
         run.warn(
             "mediators_mostly_imputed",
@@ -149,18 +148,9 @@ def _warn_of_omissions(found: Mediators, skipped: list[int], run: Run) -> None:
     if skipped:
         run.warn(
             "module_too_small",
-            f"Mediation was not run in modules {listing(skipped)}, which have fewer than {MIN_FEATURES} "
-            "usable features.",
+            f"Mediation was not run in modules {listing(skipped)}, which have fewer than {fewest} usable "
+            "features. With this many samples, their direct links would often be false.",
             "See their features in feature_tests, or use larger modules.",
-        )
-    if small := [
-        module for module, columns in found.modules.items() if columns["n_mediators"] < FEW_FEATURES
-    ]:
-        run.warn(
-            "small_module",
-            f"Modules {listing(small)} have fewer than {FEW_FEATURES} usable features. There, false direct "
-            "links can be up to three times as common as alpha.",
-            "Confirm their direct features in other data, or use larger modules.",
         )
 
 

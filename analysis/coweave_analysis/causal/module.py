@@ -43,19 +43,22 @@ def mediate_module(
     chains: dict[str, Chain],
     counts: Floats,
     *,
+    imputed: Bools,
     differential: Bools,
     direction: str,
     alpha: float,
     advance: Advance,
 ) -> ModuleMediation:
-    """`values` is samples by `features`, without gaps; `differential` marks those that pass their test."""
+    """`values` is samples by `features`, filled in where `imputed`.
+
+    `differential` marks the features that pass their own test.
+    """
     results = {
         "forward": mediate(chains["forward"], values, counts, lambda done: advance(done / 2)),
         "reverse": mediate(chains["reverse"], values, counts, lambda done: advance((1 + done) / 2)),
     }
-    roles = assign_roles(
-        values, chains["forward"].target.values, chains["forward"].confounders.T, alpha=alpha
-    )
+    phenotype, confounders = chains["forward"].target.values, chains["forward"].confounders.T
+    roles = assign_roles(values, phenotype, confounders, alpha=alpha, imputed=imputed)
     forward, reverse = (differential & result.indirect.excludes_zero for result in results.values())
     driver = (roles.role == "direct") & (direction == "forward")
     columns = {
