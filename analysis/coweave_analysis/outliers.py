@@ -1,15 +1,21 @@
 """Outlying samples: standardised connectivity (Oldham et al. 2012) and the sample tree."""
 
 import numpy as np
+import pandas as pd
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from coweave_analysis.arrays import Bools, Floats
 from coweave_analysis.blocks import blocks
+from coweave_analysis.errors import listing
+from coweave_analysis.progress import Run
 from coweave_analysis.stats.distances import MeanSquaredDifferences
 
 #: A sample is flagged when its Z.k is below this.
 OUTLIER_Z = -2.5
+#: A flagged sample is worth a warning when its `isolation` is above this.
+ISOLATED = 2
+ISOLATION_COLUMN = "Distance to its third nearest sample, as a multiple of the median over the samples"
 
 
 def sample_distances(values: Floats) -> Floats:
@@ -33,6 +39,29 @@ def standardised_connectivity(distances: Floats) -> Floats:
     connectivity = (1 - (distances / (distances.max() or 1)) ** 2).sum(axis=1)
     spread = connectivity.std(ddof=1)
     return (connectivity - connectivity.mean()) / (spread if spread > 1e-9 else np.inf)
+
+
+def isolation(distances: Floats) -> Floats:
+    """Each sample's distance to its third nearest, as a multiple of the median of those distances.
+
+    Z.k flags a few samples in a hundred of any clean study: those at the ends of its main trends. They have
+    neighbours as near as anyone's, and a faulty sample has not, even if two others share its fault.
+    """
+    third = min(3, len(distances) - 1)
+    nearest = np.partition(distances, third, axis=1)[:, third]
+    return nearest / (np.median(nearest) or nearest.mean() or 1)
+
+
+def warn_of_outliers(samples: pd.DataFrame, next_step: str, run: Run) -> None:
+    """From a table with the columns sample, outlier and isolation."""
+    far = samples[samples.outlier & (samples.isolation > ISOLATED)].sort_values("isolation", ascending=False)
+    if len(far):
+        run.warn(
+            "outlier_samples",
+            f"Unlike all other samples, but kept: {listing(far['sample'])}. The most isolated lies "
+            f"{far.isolation.iloc[0]:.1f} times as far from its neighbours as is usual here.",
+            next_step,
+        )
 
 
 def sample_tree(distances: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from coweave_analysis.outliers import ISOLATION_COLUMN, OUTLIER_Z
 from coweave_analysis.results import Table
 
 _TABLES = {
@@ -51,7 +52,8 @@ _COLUMNS = {
     "tom": "Topological overlap",
     "correlation": "The pair's correlation, by the network's measure",
     "z_k": "Standardised connectivity to the other samples",
-    "outlier": "Whether z_k is below -2.5",
+    "outlier": f"Whether z_k is below {OUTLIER_Z}, as it is for a few samples in a hundred by chance",
+    "isolation": ISOLATION_COLUMN,
     "tree_height": "The height at which it first joins the sample tree",
     "analysed": "Whether it entered the network",
 }
