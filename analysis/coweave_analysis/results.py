@@ -27,11 +27,21 @@ class Table:
     columns: Mapping[str, str]
 
     def annotated(self, annotation: pd.DataFrame) -> "Table":
-        """This table with a matrix's feature annotation joined onto its `feature` column."""
+        """This table with a matrix's feature annotation joined onto its `feature` column.
+
+        A name that the table has already, in any letter case, gets the suffix `_annotation`.
+        """
         if "feature" not in self.frame.columns or annotation.columns.empty:
             return self
         extra = annotation.reindex(self.frame["feature"]).set_axis(self.frame.index)
-        extra = extra.rename(columns=lambda name: f"{name}_annotation" if name in self.frame else name)
+        own = {name.casefold() for name in self.frame.columns}
+        names: list[str] = []
+        for name in annotation.columns:
+            if name.casefold() in own:
+                while name.casefold() in own or name in annotation.columns or name in names:
+                    name += "_annotation"
+            names.append(name)
+        extra.columns = pd.Index(names)
         described = dict.fromkeys(extra.columns, "Feature annotation from the matrix")
         return Table(pd.concat([self.frame, extra], axis=1), self.description, {**self.columns, **described})
 
