@@ -11,10 +11,12 @@ from pydantic import BeforeValidator
 from coweave_analysis.arrays import Bools, Floats
 from coweave_analysis.datasets import SampleTable
 from coweave_analysis.errors import InputError, listing, suggestion
+from coweave_analysis.progress import Run
 from coweave_analysis.specs import Name
 
 #: A categorical phenotype or trait with more levels than this is taken for a list of names.
 MAX_LEVELS = 12
+_LARGEST = 1e25
 _CONTROLS = (
     *("control", "controls", "ctrl", "ctl", "con", "normal", "healthy", "non-tumor", "non-tumour", "nc"),
     *("wt", "wild type", "wild-type", "wildtype", "untreated", "vehicle", "placebo", "mock", "sham"),
@@ -54,7 +56,21 @@ def model_column(table: SampleTable, name: str, *, field: str) -> pd.Series:
             code="unusable_column",
             field=field,
         )
-    return values if kind == "continuous" else as_groups(values)
+    if kind == "categorical":
+        return as_groups(values)
+    require_ordinary_size(values.abs().max(), f"The column {name!r}", field=field)
+    return values
+
+
+def require_ordinary_size(largest: float, subject: str, *, field: str) -> None:
+    """Refuse numbers so large, or all so small, that their squares or their float32 form are lost."""
+    if largest > _LARGEST or 0 < largest < 1 / _LARGEST:
+        raise InputError(
+            f"{subject} has values of size up to {largest:.3g}, and the largest must lie between "
+            f"{1 / _LARGEST:g} and {_LARGEST:g}. Remove any code for missing values, or change the unit.",
+            code="extreme_values",
+            field=field,
+        )
 
 
 def is_grouped(values: pd.Series) -> bool:
@@ -64,11 +80,16 @@ def is_grouped(values: pd.Series) -> bool:
 def covariate(table: SampleTable, name: str, *, field: str) -> pd.Series:
     """Like `model_column`, but a few small whole numbers (batch 1, 2, 3) are levels unless declared."""
     values = model_column(table, name, field=field)
-    if is_grouped(values) or name in table.declared:
-        return values
-    distinct = values.dropna().unique()
-    few = len(distinct) <= min(MAX_LEVELS, values.count() / 2)
-    return as_groups(values) if few and np.isin(distinct, np.arange(MAX_LEVELS + 1)).all() else values
+    return as_groups(values) if _looks_coded(table, name) else values
+
+
+def _looks_coded(table: SampleTable, name: str) -> bool:
+    """Whether a column that was taken for continuous holds only a few small whole numbers."""
+    if table.types[name] != "continuous" or name in table.declared:
+        return False
+    values = table.frame[name].dropna()
+    few = values.nunique() <= min(MAX_LEVELS, len(values) / 2)
+    return few and bool(values.isin(range(MAX_LEVELS + 1)).all())
 
 
 def encode(values: pd.Series) -> Floats:
@@ -193,6 +214,16 @@ def build_design(
     design = Design(encode(values), levels[0] if levels else None, levels[1:], encoded)
     _require_estimable(design, phenotype)
     return design
+
+
+def doubt_coded_phenotype(table: SampleTable, name: str, design: Design, run: Run) -> None:
+    if not design.levels and _looks_coded(table, name):
+        run.warn(
+            "phenotype_taken_as_number",
+            f"{name!r} holds only a few whole numbers, which were tested as a straight-line trend.",
+            "Nothing, for a score or a dose. If they are codes for groups, name the baseline in "
+            "reference, and the group to compare with it in case.",
+        )
 
 
 def _require_variation(values: pd.Series, name: str) -> None:

@@ -38,13 +38,18 @@ def most_variable(values: Floats, count: int | None, measure: Literal["sd", "mad
     return np.sort(np.argsort(-spread(values, measure), kind="stable")[:count])
 
 
+def largest_size(values: Floats) -> float:
+    """The largest absolute value, ignoring gaps."""
+    return max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
+
+
 def good_samples_features(values: Floats) -> tuple[Bools, Bools]:
     """Which samples and which features stay, as WGCNA's `goodSamplesGenes`.
 
     Either goes when half or more of it is missing or it has under four values; a feature also when constant.
     """
     present = ~np.isnan(values)
-    largest = max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0))
+    largest = largest_size(values)
     samples, features = np.ones(len(values), bool), np.ones(values.shape[1], bool)
     while samples.any():
         varying = spread(values if samples.all() else values[samples]) > 1e-10 * largest

@@ -7,7 +7,9 @@ import pandas as pd
 from pydantic import Field
 
 from coweave_analysis.datasets import Matrix, MatrixOutline, SampleTable
+from coweave_analysis.design import require_ordinary_size
 from coweave_analysis.errors import InputError, suggestion
+from coweave_analysis.filtering import largest_size
 from coweave_analysis.joining import Join, join_samples
 from coweave_analysis.progress import Run
 from coweave_analysis.scales import Transform, automatic_transform
@@ -69,6 +71,7 @@ class MatrixSpec(JobSpec):
         if self.exclude_samples:
             matrix = matrix.take_samples(~matrix.samples.isin(self.exclude_samples))
         matrix, transform = apply_transform(matrix, self.transform, run)
+        require_ordinary_size(largest_size(matrix.values), "The matrix", field="matrix")
         left_out = {
             "not_in_sample_table": joined.only_in_matrix,
             "not_in_matrix": joined.only_in_table,

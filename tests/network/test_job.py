@@ -276,3 +276,13 @@ def test_modules_from_a_table(columns, labels, names):
 def test_a_feature_in_two_modules_is_refused():
     with pytest.raises(InputError, match="'a' in more than one"):
         read_assignment(Annotation(frame=pd.DataFrame({"module": [1, 2, 1, 1]}, list("aabb"))))
+
+
+@pytest.mark.parametrize("faulty", [0, 1, 3])
+def test_only_isolated_samples_are_worth_a_warning(faulty):
+    values = simulate(1, n_samples=500, n_features=300, n_modules=3)[0]
+    values[:faulty] += 3 * noise(1, 300)
+    result = wgcna(values)
+    assert result.tables["samples"].frame.outlier[faulty:].any(), "R's flag also marks clean samples"
+    told = "".join(warning.message for warning in result.warnings if warning.code == "outlier_samples")
+    assert [i for i in range(500) if f"'s{i}'" in told] == list(range(faulty))

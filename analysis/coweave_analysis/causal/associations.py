@@ -12,6 +12,7 @@ from coweave_analysis.causal.instruments import Evidence, weigh_anchors
 from coweave_analysis.causal.partial import Adjustment
 from coweave_analysis.causal.spec import CausalWgcnaSpec
 from coweave_analysis.errors import listing
+from coweave_analysis.lineage import made_from_counts
 from coweave_analysis.network.colors import color_name
 from coweave_analysis.progress import Run
 from coweave_analysis.stats.components import standardise
@@ -25,6 +26,7 @@ def module_tests(cohort: Cohort, spec: CausalWgcnaSpec, run: Run) -> pd.DataFram
     frame = _tests(vectors, cohort).assign(module=modules, direction=UNDETERMINED)
     frame["basis"] = "The module is not associated with the phenotype, so there is no link to direct."
     frame["color"] = [color_name(module) for module in modules]
+    frame["name"] = [cohort.network.names.get(module) for module in modules]
     frame["size"] = [np.sum(cohort.network.labels == module) for module in modules]
     varies = Adjustment(cohort.confounders).residuals(vectors).any(axis=0)
     frame["differential"] = (frame.fdr < spec.alpha) & varies
@@ -55,7 +57,7 @@ def feature_tests(cohort: Cohort, modules: list[int]) -> list[pd.DataFrame]:
     """For each of `modules`, its features in the network's order, with a prior and FDR of its own."""
     if not modules:
         return []
-    trend = cohort.network.study.summary["transform"]["applied"] == "tmm_logcpm"
+    trend = made_from_counts(cohort.network.study)
     analysed = cohort.labels >= 0
     fdr_all = _tests(cohort.values(analysed), cohort, trend=trend).fdr.to_numpy()
     frames = []

@@ -9,8 +9,9 @@ from coweave_analysis.arrays import Bools, Floats, Ints
 from coweave_analysis.causal.anchors import Anchors
 from coweave_analysis.causal.duplicates import DUPLICATE_R, duplicates_of
 from coweave_analysis.causal.spec import CausalWgcnaSpec
-from coweave_analysis.design import Design
+from coweave_analysis.design import Design, doubt_coded_phenotype
 from coweave_analysis.errors import listing
+from coweave_analysis.lineage import doubt_adjusted_values
 from coweave_analysis.network.eigengenes import eigengene
 from coweave_analysis.network.pipeline import NetworkAnalysis
 from coweave_analysis.progress import Run
@@ -48,6 +49,8 @@ class Cohort:
 
 def assemble_cohort(spec: CausalWgcnaSpec, network: NetworkAnalysis, run: Run) -> Cohort:
     design = spec.model(network.samples)
+    doubt_adjusted_values(network.study, spec.phenotype, run)
+    doubt_coded_phenotype(network.samples, spec.phenotype, design, run)
     everything = network.study.matrix
     tested = everything.values if design.rows.all() else everything.values[design.rows]
     duplicates = everything.features[duplicates_of(design.phenotype[:, 0], tested)]

@@ -68,14 +68,16 @@ def _anchor_scan(cohort: Cohort) -> pd.DataFrame:
 
 def _describe_model(cohort: Cohort, spec: CausalWgcnaSpec) -> dict[str, Any]:
     n_tested, n_cases = len(cohort.phenotype), int(np.count_nonzero(cohort.phenotype))
-    groups = {spec.reference: n_tested - n_cases, spec.case: n_cases} if cohort.design.levels else None
+    reference, case = cohort.design.reference, next(iter(cohort.design.levels), None)
+    groups = None if case is None else {reference: n_tested - n_cases, case: n_cases}
     return {
         "phenotype": spec.phenotype,
-        "reference": spec.reference,
-        "case": spec.case,
+        "reference": reference,
+        "case": case,
         "group_sizes": groups,
         "n_samples_tested": n_tested,
-        "error_control": f"Roles and calls hold a false discovery rate of {spec.alpha:g} within each module.",
+        "error_control": f"Direct links are called at a false discovery rate of {spec.alpha:g} within each "
+        "module. A driver or a passenger is also only as sure as its module's direction.",
         "resamples": spec.resamples,
         "weight_cap": spec.weight_cap if spec.confounders else None,
     }

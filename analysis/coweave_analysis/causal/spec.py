@@ -3,6 +3,7 @@
 from typing import Annotated, Literal, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from coweave_analysis.causal.anchors import MAX_ANCHOR_COLUMNS, Anchors, encode_anchors
@@ -71,6 +72,9 @@ class CausalWgcnaSpec(NetworkSpec):
         case = design.levels[0] if design.levels else None
         return resolved.model_copy(update={"reference": design.reference, "case": case})
 
+    def check_models(self, table: SampleTable) -> None:
+        self.encoded_anchors(table, self.model(table))
+
     def model(self, table: SampleTable) -> Design:
         """The phenotype as one column, and its confounders."""
         design = build_design(
@@ -109,10 +113,20 @@ class CausalWgcnaSpec(NetworkSpec):
     def given_modules(self, inputs: Inputs) -> Annotation | None:
         return None if self.modules is None else take(inputs, self.modules, Annotation)
 
-    def _check_modules(self, inputs: Inputs) -> None:
-        given = read_assignment(take(inputs, str(self.modules), Annotation))[0].index
+    def analysed_features(self, inputs: Inputs) -> int:
+        if self.modules is None:
+            return super().analysed_features(inputs)
+        return int(self._features(inputs).isin(self._assignment(inputs).index).sum())
+
+    def _assignment(self, inputs: Inputs) -> pd.Series:
+        return read_assignment(take(inputs, str(self.modules), Annotation))[0]
+
+    def _features(self, inputs: Inputs) -> pd.Index:
         outline = take(inputs, self.matrix, MatrixOutline)
-        features = outline.samples if self.join(inputs).turned else outline.features
+        return outline.samples if self.join(inputs).turned else outline.features
+
+    def _check_modules(self, inputs: Inputs) -> None:
+        given, features = self._assignment(inputs).index, self._features(inputs)
         if (shared := features.isin(given).sum()) < 4:
             raise InputError(
                 f"The modules and the matrix share {shared} features, and 4 are needed. The modules have "
@@ -124,11 +138,13 @@ class CausalWgcnaSpec(NetworkSpec):
     def memory_bytes(self, inputs: Inputs) -> int:
         joined = self.join(inputs)
         n_samples, n_columns = self.model(self.analysed_samples(joined)).matrix.shape
-        largest_module = joined.n_features if self.modules else self._network_size(joined.n_features)
-        module_copies = 4 * 8 * n_samples * largest_module
-        needed = module_copies + bootstrap_bytes(self.resamples, n_samples, n_columns)
+        n_features = self.analysed_features(inputs)
+        mediation = 4 * 8 * n_samples * n_features + bootstrap_bytes(self.resamples, n_samples, n_columns)
+        if self.modules is not None:
+            membership = 3 * 8 * n_features * self._assignment(inputs).nunique()
+            return self.values_bytes(inputs) + membership + mediation
         # The network's array is freed before the bootstrap starts.
-        return self.values_bytes(inputs) + max(needed, 0 if self.modules else self.network_bytes(inputs))
+        return self.values_bytes(inputs) + max(mediation, self.network_bytes(inputs))
 
     def run(self, inputs: Inputs, run: Run) -> Result:
         from coweave_analysis.causal.pipeline import analyse_causes

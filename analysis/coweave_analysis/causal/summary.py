@@ -11,10 +11,10 @@ _PUBLISHED_CALLS = ("driver", "passenger", "none")
 _READINGS = {
     "forward": "acts on {}",
     "reverse": "responds to {}",
-    "not_forward": "follows {} but does not cause it",
-    "not_reverse": "follows {} and is no response to it",
-    "neither": "follows {} but is neither its cause nor a response",
-    "undetermined": "follows {}, in an undetermined direction",
+    "not_forward": "is associated with {}, but an effect on it does not account for that",
+    "not_reverse": "is associated with {}, but a response to it does not account for that",
+    "neither": "is associated with {}, but neither an effect on it nor a response accounts for that",
+    "undetermined": "is associated with {}, in an undetermined direction",
 }
 
 
@@ -37,6 +37,7 @@ def summarise_calls(modules: pd.DataFrame, mediation: pd.DataFrame, phenotype: s
 def _describe_module(row: dict[str, Any], features: pd.DataFrame) -> dict[str, Any]:
     return {
         **{key: row[key] for key in ("module", "color", "size", "direction", "basis", "effect_sd", "fdr")},
+        "name": row["name"] if pd.notna(row["name"]) else None,
         "direct_features": list(features.feature[features.role == "direct"]),
         "calls": _counts(features.call, _CALLS),
         "published_calls": _counts(features.published_call, _PUBLISHED_CALLS),
@@ -58,5 +59,5 @@ def _finding(module: dict[str, Any], phenotype: str) -> str:
         features = f"Drivers: {direct}." if calls["driver"] else f"Directly linked: {direct}."
     else:
         features = "No single feature shows a link of its own."
-    name = f"Module {module['module']} ({module['color']}, size {module['size']:,})"
+    name = f"Module {module['module']} ({module['name'] or module['color']}, size {module['size']:,})"
     return f"{name} {reading}. {features} {module['basis']}"

@@ -39,6 +39,8 @@ class NetworkAnalysis:
     labels: Ints
     #: By module, without the unassigned.
     eigengenes: dict[int, Floats]
+    #: Given modules' own names, unless those are their numbers.
+    names: dict[int, str]
 
     @property
     def samples(self) -> SampleTable:
@@ -95,7 +97,7 @@ def analyse_network(
     tables = {name: described(name, frame) for name, frame in frames.items()}
     tables = {name: table.annotated(annotation) for name, table in tables.items()}
     vectors = {module: eigengenes[module].values for module in numbers}
-    return NetworkAnalysis(Result(summary, tables), selection.study, matrix, found.labels, vectors)
+    return NetworkAnalysis(Result(summary, tables), selection.study, matrix, found.labels, vectors, names)
 
 
 def _built(selection: Selection, spec: NetworkSpec, run: Run) -> _Modules:

@@ -12,10 +12,12 @@ from coweave_analysis.filtering import good_samples_features, most_variable
 from coweave_analysis.network.spec import NetworkSpec
 from coweave_analysis.outliers import (
     OUTLIER_Z,
+    isolation,
     main_branch,
     sample_distances,
     sample_tree,
     standardised_connectivity,
+    warn_of_outliers,
 )
 from coweave_analysis.progress import Run
 from coweave_analysis.study import Study
@@ -29,7 +31,7 @@ class Selection:
     matrix: Matrix
     #: The features to analyse and those that failed the filter, in input order.
     reported: pd.Index
-    #: Before the sample tree was cut: sample, z_k, outlier, tree_height, analysed.
+    #: Before the sample tree was cut: sample, z_k, outlier, isolation, tree_height, analysed.
     quality: pd.DataFrame
 
 
@@ -41,9 +43,8 @@ def select(study: Study, spec: NetworkSpec, run: Run, only: pd.Index | None = No
     z, tree = standardised_connectivity(distances), sample_tree(distances)
     heights = np.empty(2 * len(z) - 1)
     heights[tree[:, :2].astype(int)] = tree[:, 2:3]
-    quality = pd.DataFrame(
-        {"sample": matrix.samples, "z_k": z, "outlier": z < OUTLIER_Z, "tree_height": heights[: len(z)]}
-    )
+    quality = pd.DataFrame({"sample": matrix.samples, "z_k": z, "outlier": z < OUTLIER_Z})
+    quality = quality.assign(isolation=isolation(distances), tree_height=heights[: len(z)])
     if spec.sample_tree_height is not None:
         kept = main_branch(tree, spec.sample_tree_height)
         if kept.sum() < 4:
@@ -55,6 +56,7 @@ def select(study: Study, spec: NetworkSpec, run: Run, only: pd.Index | None = No
             )
         study, matrix, unfit = _filter(_keep(study, kept, "outside_sample_tree"), spec, offered)
     quality["analysed"] = quality["sample"].isin(matrix.samples)
+    _check_models(study, spec)
     _warn(study, unfit, quality, run)
     features = study.matrix.features
     return Selection(study, matrix, features[features.isin(matrix.features.append(unfit))], quality)
@@ -89,6 +91,17 @@ def _keep(study: Study, samples: Bools, reason: str) -> Study:
     )
 
 
+def _check_models(study: Study, spec: NetworkSpec) -> None:
+    """The samples that left since submission may have taken a group or a confounder's level with them."""
+    left_out = study.summary["samples_left_out"]
+    if gone := [*left_out["mostly_missing"], *left_out.get("outside_sample_tree", [])]:
+        try:
+            spec.check_models(study.samples)
+        except InputError as error:
+            cause = f"Left out as half missing or outside the sample tree: {listing(gone)}. Without them:"
+            raise InputError(f"{cause} {error.message}", code=error.code, field=error.field) from None
+
+
 def _warn(study: Study, unfit: pd.Index, quality: pd.DataFrame, run: Run) -> None:
     if len(unfit):
         run.warn(
@@ -102,9 +115,5 @@ def _warn(study: Study, unfit: pd.Index, quality: pd.DataFrame, run: Run) -> Non
             f"Left out because half their values or more are missing: {listing(missing)}.",
             "Check these samples in the matrix.",
         )
-    if outliers := list(quality["sample"][quality.outlier & quality.analysed]):
-        run.warn(
-            "outlier_samples",
-            f"Far from the other samples (Z.k below {OUTLIER_Z}), but kept: {listing(outliers)}.",
-            "If they are faulty, name them in exclude_samples. The samples table has every Z.k.",
-        )
+    next_step = "See the samples table. If they are faulty, name them in exclude_samples."
+    warn_of_outliers(quality[quality.analysed], next_step, run)

@@ -5,13 +5,14 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
+from coweave_analysis.datasets import MatrixOutline, SampleTable
 from coweave_analysis.design import encode_confounders
 from coweave_analysis.errors import InputError
 from coweave_analysis.network.options import NetworkOptions
-from coweave_analysis.network.traits import choose_traits
+from coweave_analysis.network.traits import choose_traits, contrasts
 from coweave_analysis.progress import Run
 from coweave_analysis.results import Result
-from coweave_analysis.specs import INTERPRETER_BYTES, Inputs, Name
+from coweave_analysis.specs import INTERPRETER_BYTES, Inputs, Name, take
 from coweave_analysis.study import MatrixSpec
 
 
@@ -50,22 +51,31 @@ class NetworkSpec(MatrixSpec):
         traits = choose_traits(table, self.traits, encode_confounders(table, self.confounders))
         return self.model_copy(update={"traits": traits})
 
+    def check_models(self, table: SampleTable) -> None:
+        """Refuse samples on which the job's tests cannot be fitted."""
+        encode_confounders(table, self.confounders)
+
     def memory_bytes(self, inputs: Inputs) -> int:
         return self.values_bytes(inputs) + self.network_bytes(inputs)
 
     def values_bytes(self, inputs: Inputs) -> int:
         """The process, the copies of the matrix, and the tables."""
         joined = self.join(inputs)
-        n, p = len(joined.positions) + len(joined.only_in_matrix), self._network_size(joined.n_features)
-        tests = 150 * p * len(self.traits or [])
-        return int(INTERPRETER_BYTES + 8 * n * (3 * joined.n_features + 4 * p + 4 * n) + tests)
+        n, p = len(joined.positions) + len(joined.only_in_matrix), self.analysed_features(inputs)
+        table, annotation = self.analysed_samples(joined), take(inputs, self.matrix, MatrixOutline).annotation
+        n_contrasts = sum(1 for trait in self.traits or [] for _ in contrasts(table, trait))
+        # Each row of `feature_traits` repeats its feature's annotation.
+        tests = (180 + 28 * (0 if annotation is None else annotation.shape[1])) * p * n_contrasts
+        return int(INTERPRETER_BYTES + 8 * n * (3 * joined.n_features + 4 * p + 5 * n) + tests)
 
     def network_bytes(self, inputs: Inputs) -> int:
         """One features by features array, and the linkage's rows for clusters."""
-        p = self._network_size(self.join(inputs).n_features)
+        p = self.analysed_features(inputs)
         return (np.dtype(self.network.precision).itemsize + 1) * p * p
 
-    def _network_size(self, n_features: int) -> int:
+    def analysed_features(self, inputs: Inputs) -> int:
+        """The most features that the modules can hold."""
+        n_features = self.join(inputs).n_features
         return min(n_features, self.top_features or n_features)
 
 
