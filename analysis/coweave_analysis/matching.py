@@ -118,9 +118,15 @@ def match_sides(columns: pd.Index, rows: pd.Index, table: SampleTable, *, settle
             break
     if by_numbers:
         return by_numbers
+    sideways = columns.isin(table.frame.columns).mean() > 0.5 and len(table.frame) < len(rows)
+    way_out = (
+        "If the table has a column for each sample, upload it with orientation set to features_in_rows"
+        if sideways
+        else "Correct the ids, or upload the table with id_column"
+    )
     raise doubt or InputError(
         f"The matrix and the sample table share no sample id. The matrix has {listing(columns, 3)}; the "
-        f"table has {listing(table.frame.index, 3)}. Correct the ids, or upload the table with id_column.",
+        f"table has {listing(table.frame.index, 3)}. {way_out}.",
         code="no_shared_samples",
         field="samples",
     )

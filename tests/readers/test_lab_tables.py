@@ -113,3 +113,19 @@ def test_a_late_accent_outside_utf_8_is_refused_with_its_way_out(read, refusal):
     content = ("gene,a\n" + "".join(f"gene{n:060},1\n" for n in range(40_000)) + "\xb5,2\n").encode("cp1252")
     assert "cp1252" in refusal(content).message
     assert read(content, encoding="cp1252").features[-1] == "\xb5"
+
+
+def test_with_semicolons_a_first_mark_far_down_is_a_decimal_comma_and_never_a_guessed_point(read, refusal):
+    text = "gene;a\n" + "".join(f"g{n};{n}\n" for n in range(300))
+    assert rows_of(read(text + "z;1,5\n"))["z"] == [1.5]
+    assert refusal(text + "z;2.125\n").code == "ambiguous_number"
+
+
+def test_gene_lists_in_columns_are_not_taken_for_gmt(refusal):
+    text = "Up\tDown\tOther\nTP53\tMYC\tIL6\nEGFR\tKRAS\tTNF\nACTB\t\tALB\n"
+    assert "a set in each column" in refusal(text, "gene_sets").message
+
+
+def test_a_sample_table_on_its_side_is_told_how_to_turn(read, refusal):
+    traits = read("sample,A,B\ngroup,x,y\n", "samples")
+    assert "features_in_rows" in refusal(table("gene,A,B", "{a},{b}"), samples=traits).message

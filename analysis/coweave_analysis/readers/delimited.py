@@ -175,7 +175,7 @@ class DelimitedSheet(Sheet):
         for row, first in zip(short.tolist(), firsts.tolist(), strict=True):
             opens = first < len(found.rows) and found.rows[first] == row and found.columns[first] == 0
             text = found.text[first].as_py() if opens else ""
-            if text.startswith(("#", "```")) or (found.lengths[row] == 1 and " " in text):
+            if text.startswith(("#", "!", "```")) or (found.lengths[row] == 1 and " " in text):
                 data[row] = False
                 self._footers.append(text)
                 limits.require_within(len(self._footers), 1000, "lines that are no row of its table")

@@ -7,6 +7,7 @@ from coweave_analysis.errors import InputError, listing
 from coweave_analysis.readers import labels, limits
 from coweave_analysis.readers.head import Head
 from coweave_analysis.readers.labels import as_arrow, as_series, named, tidy
+from coweave_analysis.readers.numbers import matches
 from coweave_analysis.readers.sheet import Sheet, no_rows
 from coweave_analysis.readers.source import Request
 
@@ -37,6 +38,7 @@ def read_member_table(sheet: Sheet, request: Request) -> GeneSets:
 
 def read_gmt(head: Head, request: Request) -> GeneSets:
     """Each line is a set's name, a description or URL, and its genes, separated by tabs."""
+    _refuse_sets_in_columns(head)
     parts, block, n_cells = [], head.data, 0
     while block:
         n_cells += block.count(b"\t") + block.count(b"\n")
@@ -58,6 +60,15 @@ def read_gmt(head: Head, request: Request) -> GeneSets:
     if len(empty := sets[~sets.isin(result.frame["term"].unique())]):
         request.note(f"Left out for having no genes: {listing(empty)}.")
     return result
+
+
+def _refuse_sets_in_columns(head: Head) -> None:
+    """A spreadsheet's lists, one to a column, would pass for GMT with a gene as each description."""
+    widths = {len(row.cells) for row in head.rows}
+    if len(widths) == 1 and 1 < widths.pop() < len(head.rows):
+        seconds = [row.cells[1] for row in head.rows if row.cells[1] not in ("", row.cells[0])]
+        if 1 < len(seconds) == len(set(seconds)) and not matches(as_arrow(seconds[1:]), "[ :/]").any():
+            raise _not_gene_sets(f"It seems to have a set in each column: {listing(head.rows[0].cells)}.")
 
 
 def _members(lines: list[list[str]]) -> tuple[pd.Series, pd.DataFrame]:

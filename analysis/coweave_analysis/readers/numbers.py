@@ -93,7 +93,9 @@ def number_style(text: pa.Array, columns: Ints, delimiter: str, options: ReadOpt
     count = either[mark].sum()
     # Decimals of a fixed length do not stand beside small whole numbers; thousands do.
     whole = np.sum(np.isin(columns, columns[either[mark]]) & matches(text, r"^[1-9]\d{0,2}$"))
-    if not count or mark == usual == ".":
+    if not count:
+        return NumberStyle(usual, False, options.missing)
+    if mark == usual == ".":
         suspect = delimiter != "," and count >= 3 and whole >= count / 10
         return NumberStyle("," if suspect else ".", False, options.missing)
     many = count >= _MANY
