@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-import pandas as pd
 from pydantic import Field
 
 from coweave_analysis.datasets import Matrix, MatrixOutline, SampleTable
@@ -42,10 +41,7 @@ class MatrixSpec(JobSpec):
     def join(self, inputs: Inputs) -> Join:
         """Match the matrix's samples to the table's. A matrix may be only an outline here."""
         outline = take(inputs, self.matrix, MatrixOutline)
-        if self.samples is None:
-            table = SampleTable(frame=pd.DataFrame(index=outline.samples), types={})
-        else:
-            table = take(inputs, self.samples, SampleTable)
+        table = None if self.samples is None else take(inputs, self.samples, SampleTable)
         joined = join_samples(outline, table)
         check_transform(outline, self.transform)
         # Columns that are left out may be what hid the scale, so then only the job can tell.
