@@ -175,3 +175,9 @@ def test_a_subjects_samples_never_count_as_independent(subject, group, fields, c
 def test_samples_of_one_subject_in_one_group_are_pointed_out():
     inputs = {"matrix": matrix_of(logs(8)), "samples": table_of(donor=list("aabbccdd"), arm=list("xxxxyyyy"))}
     assert codes(run("differential", inputs, phenotype="arm")) == {"repeated_subjects"}
+
+
+def test_numbered_groups_are_a_trend_with_a_warning_until_a_reference_is_named():
+    inputs = {"matrix": matrix_of(logs(9)), "samples": table_of(arm=[1, 2, 3] * 3)}
+    assert codes(run("differential", inputs, phenotype="arm")) == {"phenotype_taken_as_number"}
+    assert run("differential", inputs, phenotype="arm", reference=1).summary["test"] == "F"

@@ -7,7 +7,7 @@ import pandas as pd
 
 from coweave_analysis.arrays import Bools, Floats
 from coweave_analysis.datasets import Annotation, Matrix
-from coweave_analysis.design import Design
+from coweave_analysis.design import Design, doubt_coded_phenotype
 from coweave_analysis.differential import genomic
 from coweave_analysis.differential.spec import DifferentialSpec
 from coweave_analysis.errors import InputError, listing
@@ -55,6 +55,7 @@ def find_differences(spec: DifferentialSpec, inputs: Inputs, run: Run) -> Result
         regions = spec.excluded_regions(inputs)
         excluded = None if regions is None else excluded_features(matrix.features, rows, regions, run)
     doubt_adjusted_values(study, spec.phenotype, run)
+    doubt_coded_phenotype(study.samples, spec.phenotype, design, run)
     _doubt_independence(spec, study.samples.frame[design.rows], run)
     trend = made_from_counts(study) if spec.trend is None else spec.trend
 
