@@ -121,6 +121,12 @@ def test_with_semicolons_a_first_mark_far_down_is_a_decimal_comma_and_never_a_gu
     assert refusal(text + "z;2.125\n").code == "ambiguous_number"
 
 
+def test_gmt_without_descriptions_does_not_lose_its_first_genes(read, refusal):
+    assert "the genes 'MYC'" in refusal("growth\tMYC\tEGFR\tKRAS\ndeath\tBAX\tMYC\n", "gene_sets").message
+    named_after_genes = read("MYC_targets\tMYC\tEGFR\tKRAS\ndeath\tx\tMYC\n", "gene_sets")
+    assert named_after_genes.frame.gene.tolist() == ["EGFR", "KRAS", "MYC"]
+
+
 def test_gene_lists_in_columns_are_not_taken_for_gmt(refusal):
     text = "Up\tDown\tOther\nTP53\tMYC\tIL6\nEGFR\tKRAS\tTNF\nACTB\t\tALB\n"
     assert "a set in each column" in refusal(text, "gene_sets").message

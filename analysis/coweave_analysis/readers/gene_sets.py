@@ -57,6 +57,7 @@ def read_gmt(head: Head, request: Request) -> GeneSets:
         )
     request.note("Read as GMT: a name, a description and genes on each line.")
     result = _gene_sets(pd.concat([members for _, members in parts]), request)
+    _require_descriptions(result.frame)
     if len(empty := sets[~sets.isin(result.frame["term"].unique())]):
         request.note(f"Left out for having no genes: {listing(empty)}.")
     return result
@@ -69,6 +70,19 @@ def _refuse_sets_in_columns(head: Head) -> None:
         seconds = [row.cells[1] for row in head.rows if row.cells[1] not in ("", row.cells[0])]
         if 1 < len(seconds) == len(set(seconds)) and not matches(as_arrow(seconds[1:]), "[ :/]").any():
             raise _not_gene_sets(f"It seems to have a set in each column: {listing(head.rows[0].cells)}.")
+
+
+def _require_descriptions(members: pd.DataFrame) -> None:
+    """Without its description, a line would lose its first gene. A set may be named after a gene, though."""
+    sets = members.drop_duplicates("term")
+    suspects = sets[sets["description"].isin(members["gene"].unique())]
+    pairs = zip(suspects["term"], suspects["description"], strict=True)
+    genes = [second for term, second in pairs if second.casefold() not in term.casefold()]
+    if len(genes) > len(sets) / 5:
+        raise _not_gene_sets(
+            f"Where descriptions belong, it has the genes {listing(genes, 3)}. Put a description, or a "
+            "second tab, after each name."
+        )
 
 
 def _members(lines: list[list[str]]) -> tuple[pd.Series, pd.DataFrame]:
