@@ -85,3 +85,16 @@ def test_the_memory_estimate_covers_large_tables(n_modules, n_traits):
     tables = run_job(spec, inputs).tables.values()
     held = sum(table.frame.memory_usage(deep=True).sum() for table in tables)
     assert held < spec.memory_bytes(inputs) - INTERPRETER_BYTES - bootstrap_bytes(20, 40, 2) < 4 * held
+
+
+def test_gaps_in_one_group_make_no_differential_module():
+    rng, case = np.random.default_rng(0), np.arange(200) < 100
+    values = 0.3 * (rng.normal(size=(200, 1)) + rng.normal(size=(200, 40)))
+    values[np.ix_(case & (rng.random(200) < 0.7), np.arange(10))] = np.nan
+
+    def t_with(means):
+        found = run(inputs_of(values + means, {"y": 1.0 * case}, [1] * 40), resamples=20)
+        return found.tables["module_tests"].frame.t[0]
+
+    # Filled unscaled, the ten scarce features would be far too high in the cases.
+    assert t_with(np.repeat([17, 20], [10, 30])) == pytest.approx(t_with(0)) and abs(t_with(0)) < 2

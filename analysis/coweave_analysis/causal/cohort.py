@@ -11,8 +11,10 @@ from coweave_analysis.causal.duplicates import DUPLICATE_R, duplicates_of
 from coweave_analysis.causal.spec import CausalWgcnaSpec
 from coweave_analysis.design import Design, doubt_coded_phenotype
 from coweave_analysis.errors import listing
+from coweave_analysis.filtering import spread
 from coweave_analysis.lineage import doubt_adjusted_values
 from coweave_analysis.network.eigengenes import eigengene
+from coweave_analysis.network.imputation import impute_by_neighbours
 from coweave_analysis.network.pipeline import NetworkAnalysis
 from coweave_analysis.progress import Run
 
@@ -47,6 +49,16 @@ class Cohort:
         return self.network.matrix.values[np.ix_(self.design.rows, features)]
 
 
+def fill_gaps(values: Floats) -> Floats:
+    """A module's features in SDs from their means, with gaps filled from the nearest.
+
+    WGCNA fills unscaled values, so a filled one is off by the difference between the features' means. Where
+    one group has more gaps, that alone separates the groups.
+    """
+    spreads = spread(values)
+    return impute_by_neighbours((values - np.nanmean(values, axis=0)) / np.where(spreads > 0, spreads, 1))
+
+
 def assemble_cohort(spec: CausalWgcnaSpec, network: NetworkAnalysis, run: Run) -> Cohort:
     design = spec.model(network.samples)
     doubt_adjusted_values(network.study, spec.phenotype, run)
@@ -56,9 +68,10 @@ def assemble_cohort(spec: CausalWgcnaSpec, network: NetworkAnalysis, run: Run) -
     duplicates = everything.features[duplicates_of(design.phenotype[:, 0], tested)]
     labels = np.where(network.matrix.features.isin(duplicates), -1, network.labels)
     eigengenes = dict(network.eigengenes)
-    for module in eigengenes.keys() & set(network.labels[labels < 0].tolist()):
+    changed = (labels < 0) | np.isnan(network.matrix.values).any(axis=0)
+    for module in eigengenes.keys() & set(network.labels[changed].tolist()):
         if (members := labels == module).any():
-            eigengenes[module] = eigengene(network.matrix.values[:, members]).values
+            eigengenes[module] = eigengene(fill_gaps(network.matrix.values[:, members])).values
         else:
             del eigengenes[module]
     if len(duplicates):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from coweave_analysis.arrays import Floats
 from coweave_analysis.causal.bootstrap import resample_counts
-from coweave_analysis.causal.cohort import Cohort
+from coweave_analysis.causal.cohort import Cohort, fill_gaps
 from coweave_analysis.causal.logistic import PRIOR_SD
 from coweave_analysis.causal.module import ModuleMediation, both_chains, mediate_module
 from coweave_analysis.causal.partial import Adjustment
@@ -16,7 +16,6 @@ from coweave_analysis.causal.roles import fewest_features
 from coweave_analysis.causal.spec import CausalWgcnaSpec
 from coweave_analysis.causal.weights import effective_sample_size
 from coweave_analysis.errors import listing
-from coweave_analysis.network.imputation import impute_by_neighbours
 from coweave_analysis.progress import Advance, Run
 
 MAX_IMPUTED_SHARE = 0.2
@@ -93,7 +92,7 @@ def _candidates(
 ) -> tuple[pd.DataFrame, Floats]:
     """The rows of `test` that can be mediators, and their values with gaps filled as for the eigengene."""
     members = cohort.labels == module
-    values = impute_by_neighbours(cohort.network.matrix.values[:, members])[cohort.design.rows]
+    values = fill_gaps(cohort.network.matrix.values[:, members])[cohort.design.rows]
     imputed = test.imputed_share.to_numpy() > MAX_IMPUTED_SHARE
     flat = ~Adjustment(cohort.confounders, cohort.eigengenes[module]).residuals(values).any(axis=0) & ~imputed
     left_out["mostly_imputed"] += list(test.feature[imputed])

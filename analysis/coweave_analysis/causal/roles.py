@@ -44,7 +44,7 @@ def assign_roles(
     """Test one module's features (samples by features, without gaps). Error control is within the module.
 
     `imputed` cells shape the components, but are no evidence of a link: a value borrowed from other features
-    is off by a constant, which would pass for a link wherever gaps follow the phenotype.
+    lacks the feature's own variation, which would pass for a link where gaps follow the phenotype.
     """
     standard = standardise(values)
     components = shared_components(standard)
