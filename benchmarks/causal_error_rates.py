@@ -64,7 +64,7 @@ if __name__ == "__main__":
         ["World", "FDR of direct", "Found, continuous", "Found, binary", "forward", "not_forward", "n = 100"],
         in_threads(lambda name: world_row(name, runs), WORLDS),
     )
-    shapes = [(n, fewest_features(n)) for n in (150, 300, 1500, 5000)] + [(300, 20), (300, 30)]
+    shapes = [(n, fewest_features(n)) for n in (150, 300, 1500)] + [(300, 20), (300, 30)]
     show(
         f"Small modules, {runs // 2:,} runs a world",
         ["Samples", "Features", "FDR of direct over the worlds"],
