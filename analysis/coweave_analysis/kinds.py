@@ -39,7 +39,10 @@ def check_job(spec: JobSpec, inputs: Inputs, *, memory_limit: int) -> JobSpec:
     resolved = spec.resolve(inputs)
     needed = resolved.memory_bytes(inputs)
     if needed > memory_limit:
-        lever = "top_features" if "top_features" in type(spec).model_fields else None
+        # Given modules decide the features themselves.
+        lever = (
+            "top_features" if hasattr(spec, "top_features") and not getattr(spec, "modules", None) else None
+        )
         way_out = "Lower top_features" if lever else "Use a smaller matrix"
         raise InputError(
             f"This job needs about {needed / 1e9:,.1f} GB of memory, and {memory_limit / 1e9:,.1f} GB "

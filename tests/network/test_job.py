@@ -69,6 +69,11 @@ def test_mostly_unassigned():
     assert "mostly_unassigned" in codes(wgcna(np.hstack([VALUES - 7, noise(80, 600)]), network={"power": 6}))
 
 
+def test_repeated_subjects_are_pointed_out():
+    assert "repeated_subjects" in codes(wgcna(VALUES, as_table(patient=[f"p{i // 2}" for i in range(80)])))
+    assert "repeated_subjects" not in codes(wgcna(VALUES, as_table(patient=[f"p{i}" for i in range(80)])))
+
+
 def test_few_samples():
     assert "few_samples" in codes(wgcna(VALUES[:14]))
     assert "few_samples" not in codes(wgcna(VALUES[:15]))

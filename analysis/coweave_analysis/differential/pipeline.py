@@ -13,9 +13,9 @@ from coweave_analysis.differential.spec import DifferentialSpec
 from coweave_analysis.errors import InputError, listing
 from coweave_analysis.feature_annotation import rows_about
 from coweave_analysis.genome import excluded_features
+from coweave_analysis.independence import doubt_independence
 from coweave_analysis.lineage import doubt_adjusted_values, made_from_counts
 from coweave_analysis.progress import Run
-from coweave_analysis.readers.labels import SUBJECT_NAME, named
 from coweave_analysis.results import Result, Table
 from coweave_analysis.specs import Inputs, take
 from coweave_analysis.stats.fdr import benjamini_hochberg
@@ -56,7 +56,8 @@ def find_differences(spec: DifferentialSpec, inputs: Inputs, run: Run) -> Result
         excluded = None if regions is None else excluded_features(matrix.features, rows, regions, run)
     doubt_adjusted_values(study, spec.phenotype, run)
     doubt_coded_phenotype(study.samples, spec.phenotype, design, run)
-    _doubt_independence(spec, study.samples.frame[design.rows], run)
+    if spec.subject is None:
+        doubt_independence(study.samples.frame[design.rows], run, within=[spec.phenotype])
     trend = made_from_counts(study) if spec.trend is None else spec.trend
 
     with run.stage("tests", 0.9 if spec.annotation is None else 0.2):
@@ -116,19 +117,6 @@ def _contrasts(matrix: Matrix, design: Design, trend: bool, excluded: Bools | No
             pd.DataFrame(dict(zip(_CONTRASTS, columns, strict=True))).sort_values("p", kind="stable")
         )
     return Table(pd.concat(frames, ignore_index=True), "Each level against the reference", _CONTRASTS)
-
-
-def _doubt_independence(spec: DifferentialSpec, samples: pd.DataFrame, run: Run) -> None:
-    for name in samples.columns[named(samples.columns, SUBJECT_NAME)] if spec.subject is None else []:
-        cells = samples[[name, spec.phenotype]].dropna()
-        # A column called case or donor may also hold a few groups.
-        if name != spec.phenotype and samples[name].nunique() > 2 and cells.duplicated().any():
-            run.warn(
-                "repeated_subjects",
-                f"{cells.duplicated().sum():,} samples repeat another's {name!r} and {spec.phenotype!r}, and "
-                "were counted as independent evidence, so these p-values can be too small.",
-                "Keep one sample of each with exclude_samples, or average them before the upload.",
-            )
 
 
 def _doubt_untested(matrix: Matrix, test: ModeratedTest, run: Run) -> None:

@@ -10,6 +10,7 @@ from coweave_analysis.arrays import Floats, Ints
 from coweave_analysis.datasets import Annotation, Matrix, SampleTable
 from coweave_analysis.design import encode_confounders
 from coweave_analysis.errors import listing
+from coweave_analysis.independence import doubt_independence
 from coweave_analysis.network.assignment import read_assignment
 from coweave_analysis.network.associations import trait_tests
 from coweave_analysis.network.columns import described
@@ -143,6 +144,7 @@ def _test_traits(
     matrix, table, traits = selection.matrix, selection.study.samples, spec.traits or []
     confounders = encode_confounders(table, spec.confounders)
     summary["confounders"] = confounders.types
+    doubt_independence(table.frame[confounders.rows], run)
     if lacking := list(matrix.samples[~confounders.rows]):
         summary["samples_left_out"] = summary["samples_left_out"] | {"untested_for_traits": lacking}
         run.warn(
