@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from typing import Any
 
 import pandas as pd
@@ -19,8 +20,9 @@ from coweave_analysis.kinds import check_job, run_job
 from coweave_analysis.progress import Run
 from coweave_analysis.readers.options import ReadOptions
 from coweave_analysis.readers.reading import Reading, read_file
-from coweave_analysis.results import Result
+from coweave_analysis.results import Notice, Result
 from coweave_analysis.specs import JobSpec, Reference
+from coweave_analysis.threads import thread_count
 from coweave_analysis.validation import require_kind
 
 RESULT_FILE = "result.json"
@@ -119,16 +121,22 @@ def run_files(
     """Run a spec whose data sets are paths, and write its tables and `result.json` into `out`.
 
     Returns what `result.json` holds. An earlier result in `out` is replaced once the new one is complete.
+    If a table would replace any other file, the result goes into a new subfolder, and the error names it.
     """
     spec = name_inner_tables(spec)
     files = read_inputs(spec, folder, options or {})
     resolved = check_job(spec, files.inputs, memory_limit=memory_limit)
-    _protect(out, [RESULT_FILE], files)
+    if clash := _clash(out, [RESULT_FILE], files):
+        raise InputError(f"{clash} Choose another output folder.", code="output_exists")
     out.mkdir(parents=True, exist_ok=True)
+    TemporaryFile(dir=out).close()  # a folder that takes no files should fail before the computing
+    result = run_job(resolved, files.inputs, run)
     with TemporaryDirectory(dir=out, prefix=".draft-") as scratch:
         draft = Path(scratch)
-        result = run_job(resolved, files.inputs, run)
         written = list(_write_outputs(result, draft, format))
+        # The tables' names are known only now, and the result may have taken hours.
+        if clash := _clash(out, [*written, RESULT_FILE], files):
+            out = Path(mkdtemp(dir=out, prefix="result-"))
         paths = {key: str((out / f"{key}.csv").resolve()) for key in result.datasets}
         described = export.describe_result(result)
         document = {
@@ -136,15 +144,24 @@ def run_files(
             **described,
             "summary": described["summary"] | paths,
             "files": written,
-            "provenance": {"inputs": files.provenance, "seed": resolved.seed, "versions": export.versions()},
+            "provenance": {
+                "inputs": files.provenance,
+                "seed": resolved.seed,
+                "versions": export.versions(),
+                "threads": thread_count(),
+            },
         }
         (draft / RESULT_FILE).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
-        _publish(draft, out, files)
+        _publish(draft, out)
+    if clash:
+        raise InputError(f"{clash} It was saved in {out} instead.", code="output_exists")
     return document
 
 
 def _locate(reference: Reference, folder: Path) -> Path:
-    path = (folder / Path(reference.target.removesuffix(_INNER_TABLE)).expanduser()).resolve()
+    # Path's own methods raise on an unknown ~user, and on a loop of links.
+    named = os.path.expanduser(reference.target.removesuffix(_INNER_TABLE))  # noqa: PTH111
+    path = Path(os.path.realpath(folder / named))
     if reference.kind == "modules" and path.is_dir():
         path /= next((name for name in _earlier_files(path) if Path(name).stem == "modules"), "modules.csv")
     if not path.is_file():
@@ -181,7 +198,12 @@ def _write_outputs(result: Result, folder: Path, format: export.TableFormat) -> 
 
     def write(name: str, frame: pd.DataFrame, format: export.TableFormat, dataset: Dataset | None) -> str:
         path = folder / f"{name}.{format}"
-        export.write_table(export.to_arrow(frame), path, format)
+        try:
+            export.write_table(export.to_arrow(frame), path, format)
+        except InputError as error:  # too large for the format, which is no reason to lose the result
+            next_step = f"Read {name}.csv, which holds the whole table."
+            result.warnings.append(Notice("written_as_csv", f"{name}: {error.message}", next_step))
+            return write(name, frame, "csv", dataset)
         if dataset:
             save_dataset(dataset, folder / _STORED / checksum(path))
         return path.name
@@ -195,30 +217,29 @@ def _write_outputs(result: Result, folder: Path, format: export.TableFormat) -> 
 def _earlier_files(out: Path) -> list[str]:
     """The files of the result that is in a folder, if one is."""
     try:
-        return [Path(name).name for name in json.loads((out / RESULT_FILE).read_bytes())["files"]]
+        document = json.loads((out / RESULT_FILE).read_bytes())
+        # Another program's result.json may list files too.
+        ours = "coweave" in document["provenance"]["versions"]
+        return [Path(name).name for name in document["files"]] if ours else []
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return []
 
 
-def _protect(out: Path, new_names: list[str], files: Files) -> None:
-    """Refuse to replace an input, or any file that is not part of an earlier result."""
+def _clash(out: Path, new_names: list[str], files: Files) -> str | None:
+    """A sentence on the input, or other file from no earlier result, that these names would replace."""
     inputs = [Path(entry["path"]) for entry in files.provenance.values()]
     earlier = _earlier_files(out)
-    ours = {*earlier, RESULT_FILE, _STORED} if earlier else {_STORED}
-    for name in {*new_names, *earlier}:
+    ours = {*earlier, RESULT_FILE} if earlier else set()
+    for name in [*new_names, *earlier]:
         path = (out / name).resolve()
         if path in inputs or (name not in ours and path.exists()):
-            raise InputError(
-                f"The result would replace {path}, which is an input or is not from an earlier run. "
-                "Choose another output folder.",
-                code="output_exists",
-            )
+            return f"The result would replace {path}, which is an input or is not from an earlier run."
+    return None
 
 
-def _publish(draft: Path, out: Path, files: Files) -> None:
+def _publish(draft: Path, out: Path) -> None:
     """Move a result into place, leaving no table of an earlier one."""
     names = [path.name for path in draft.iterdir()]
-    _protect(out, names, files)
     for name in _earlier_files(out):
         (out / name).unlink(missing_ok=True)
     shutil.rmtree(out / _STORED, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Specs and options from outside, with pydantic's errors put as `InputError`s."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -12,6 +13,10 @@ from coweave_analysis.specs import JobSpec, Reference
 
 Model = TypeVar("Model", bound=BaseModel)
 _MOST_ERRORS = 20
+#: Each value can be an error of its own, and pydantic takes over a kilobyte to describe one.
+_MOST_VALUES = 100_000
+#: Pydantic's words for these name Python's types.
+_NOT_AN_OBJECT = ("dict_type", "model_type", "model_attributes_type")
 
 
 class FieldErrors(InputError):
@@ -24,9 +29,34 @@ class FieldErrors(InputError):
 
 def read_json(text: bytes) -> object:
     try:
-        return from_json(text.decode("utf-8-sig"), allow_inf_nan=False)
+        decoded = text.decode("utf-8-sig")
+        # Unlike json.loads, this refuses NaN, lone surrogates and endless nesting.
+        n_values = _count_values(from_json(decoded, allow_inf_nan=False))
     except ValueError as error:
         raise InputError(f"The spec is not valid JSON: {error}.", code="invalid_json") from None
+    if n_values > _MOST_VALUES:
+        raise InputError(
+            f"The spec holds {n_values:,} values, and the limit is {_MOST_VALUES:,}. Shorten its lists; "
+            "data belong in data sets.",
+            code="too_large",
+        )
+    return json.loads(decoded, object_pairs_hook=_without_repeats)
+
+
+def _count_values(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + sum(map(_count_values, value)) if isinstance(value, list) else 1
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """JSON lets the last of two equal keys win, which would silently drop a group of options."""
+    members: dict[str, object] = {}
+    for name, value in pairs:
+        if name in members:
+            raise InputError(f"The spec gives {listing([name])} twice. Give it once.", code="invalid_json")
+        members[name] = value
+    return members
 
 
 def read_spec(fields: object) -> JobSpec:
@@ -87,10 +117,16 @@ def _explain(field: str, details: list[ErrorDetails], model: type[BaseModel]) ->
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         return InputError(cause.message, code=cause.code, field=cause.field or field or None)
     # A union gives one complaint for each of its members.
-    rules = dict.fromkeys(detail["msg"].removeprefix("Value error, ").rstrip(".") for detail in details)
+    rules = dict.fromkeys(map(_rule, details))
     found = "" if isinstance(first["input"], dict) else f" is {repr(first['input'])[:80]}"
     subject = f"{field}{found}: " if field else ""
     return InputError(f"{subject}{'; or: '.join(rules)}.", code="invalid_value", field=field or None)
+
+
+def _rule(detail: ErrorDetails) -> str:
+    if detail["type"] in _NOT_AN_OBJECT:
+        return "Input should be a JSON object"
+    return detail["msg"].removeprefix("Value error, ").rstrip(".")
 
 
 def _path(detail: ErrorDetails, value: Any) -> str:

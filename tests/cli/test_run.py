@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from coweave_analysis import export
 from coweave_analysis.datasets import Matrix
 from coweave_analysis.export import describe_result
 from coweave_analysis.kinds import parse_spec, run_job
@@ -70,6 +71,7 @@ def test_files_frames_the_command_and_the_library_give_the_same_result(folder, c
             pd.testing.assert_frame_equal(other, table.frame, check_exact=True)
     sha256 = hashlib.sha256((folder / "matrix.csv").read_bytes()).hexdigest()
     assert by_command["provenance"]["inputs"]["matrix"]["sha256"] == uploads["matrix"].sha256 == sha256
+    assert by_command["provenance"].keys() == by_files.provenance.keys()
     assert by_command["spec"] == by_files.spec | FILES
 
 
@@ -115,6 +117,7 @@ def test_reading_options_go_to_the_named_file(folder):
     ("fields", "options", "message"),
     [
         ({"matrix": "missing.csv"}, [], "there is no file"),
+        ({"matrix": "~no-such-user/matrix.csv"}, [], "there is no file"),
         ({"traits": ["wieght"]}, [], "Did you mean 'weight'?"),
         ({"netwrk": {}}, [], "Did you mean 'network'?"),
         ({}, ["--read", "samples.id_colum=x"], "Did you mean 'id_column'?"),
@@ -139,6 +142,31 @@ def test_a_second_run_replaces_the_first_but_no_other_file(folder):
     done = run(folder, {"kind": "preprocess", **FILES}, out=".")
     assert done.exit_code == 2 and "would replace" in done.stderr
     assert (folder / "matrix.csv").read_bytes() == before
+
+
+def test_a_result_whose_names_clash_is_kept_in_a_new_folder(folder):
+    done = run(folder, {"kind": "preprocess", **FILES}, out=".")
+    (kept,) = folder.glob("result-*")
+    assert done.exit_code == 2 and f"saved in {kept}" in done.stderr
+    made = json.loads((kept / "result.json").read_text())["summary"]["matrix"]
+    assert made == str(kept / "matrix.csv") and len(pd.read_csv(made)) == 120
+
+
+def test_another_programs_result_is_not_taken_for_an_earlier_one(folder):
+    (folder / "out").mkdir()
+    (folder / "out" / "result.json").write_text('{"files": ["counts.csv"]}')
+    (folder / "out" / "counts.csv").write_text("mine")
+    done = run(folder, WGCNA)
+    assert done.exit_code == 2 and "would replace" in done.stderr
+    assert {path.name for path in (folder / "out").iterdir()} == {"result.json", "counts.csv"}
+
+
+def test_a_table_too_large_for_xlsx_is_written_as_csv(folder, monkeypatch):
+    monkeypatch.setattr(export, "_XLSX_ROWS", 200)
+    written = result(folder, WGCNA, "--format", "xlsx")
+    assert {"modules.xlsx", "edges.csv"} <= set(written["files"])
+    assert len(pd.read_csv(folder / "out" / "edges.csv")) == written["tables"]["edges"]["n_rows"]
+    assert any(w["code"] == "written_as_csv" and "edges.csv" in w["next_step"] for w in written["warnings"])
 
 
 def test_the_demo_finds_what_was_planted_and_leaves_nothing(tmp_path, monkeypatch):
