@@ -24,7 +24,7 @@ from coweave_service.access import AppStore, body_chunks
 from coweave_service.problems import Refusal
 from coweave_service.records import WAIT_HELP, After, Failure, Limit, Page, Seconds, Wait
 from coweave_store.layout import RAW
-from coweave_store.models import Dataset, DatasetStatus, new_id
+from coweave_store.models import DEFAULT_PROJECT, Dataset, DatasetStatus, new_id
 from coweave_store.store import Store
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
@@ -82,6 +82,7 @@ async def upload_dataset(request: Request, response: Response, store: AppStore) 
     sources = await inputs.locate(request, references, query.wait)
     dataset = Dataset(
         id=new_id(Dataset.id_prefix),
+        project_id=DEFAULT_PROJECT,
         status="processing",
         kind=query.kind,
         filename=query.filename,

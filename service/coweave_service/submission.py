@@ -8,7 +8,7 @@ from coweave_analysis.errors import InputError
 from coweave_analysis.kinds import check_job
 from coweave_analysis.specs import Inputs, JobSpec
 from coweave_service.inputs import Source, accept
-from coweave_store.models import Job, Lane, new_id
+from coweave_store.models import DEFAULT_PROJECT, Job, Lane, new_id
 from coweave_store.store import Store
 
 #: A job within both bounds usually takes a second or so, and does not queue behind larger ones.
@@ -22,6 +22,7 @@ def submit(store: Store, spec: JobSpec, sources: Sequence[Source]) -> Job:
     inputs = {s.reference.field: {"id": s.reference.target, "sha256": s.sha256} for s in sources}
     job = Job(
         id=new_id(Job.id_prefix),
+        project_id=DEFAULT_PROJECT,
         kind=resolved.kind,
         spec=resolved.model_dump(mode="json"),
         provenance={"inputs": inputs, "seed": resolved.seed},

@@ -1,11 +1,22 @@
 """The tables. A change here needs a revision in `coweave_migrations`."""
 
+import base64
 import secrets
 import time
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, ForeignKey, MetaData, Text, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, relationship
 
 from coweave_store.layout import UPLOADS
@@ -15,6 +26,10 @@ DatasetStatus = Literal["processing", "ready", "failed"]
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 #: Each lane has its own slots on a worker, so that quick work does not wait behind slow work.
 Lane = Literal["uploads", "small_jobs", "large_jobs"]
+#: From the least to the most. Each may do all that the ones before it may.
+Role = Literal["read", "write", "admin", "facility_admin"]
+#: The project that every database starts with.
+DEFAULT_PROJECT = f"prj_{0:024x}"
 
 
 def now() -> datetime:
@@ -24,6 +39,10 @@ def now() -> datetime:
 def new_id(prefix: str) -> str:
     """An id that sorts by the time it was made."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+def new_webhook_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
 
 
 def failure(code: str, message: str, field: str | None = None) -> Document:
@@ -56,16 +75,127 @@ class Base(DeclarativeBase):
         DatasetStatus: Text,
         JobStatus: Text,
         Lane: Text,
+        Role: Text,
         datetime: Moment,
         Document: JSON(none_as_null=True),
     }
 
 
+class Project(Base):
+    """A lab or a study, which owns data sets and jobs. A quota of null is no limit."""
+
+    __tablename__ = "projects"
+    id_prefix = "prj"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    max_storage_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    max_running_jobs: Mapped[int | None]
+    max_requests_per_minute: Mapped[int | None]
+    webhook_secret: Mapped[str] = mapped_column(default=new_webhook_secret)
+    old_webhook_secret: Mapped[str | None]
+    old_webhook_secret_until: Mapped[datetime | None]
+
+    @property
+    def webhook_secrets(self) -> list[str]:
+        """What a webhook is signed with: the secret and, for a while after a rotation, the one before."""
+        old, until = self.old_webhook_secret, self.old_webhook_secret_until
+        return [self.webhook_secret, *([old] if old and until and until > now() else [])]
+
+
 class ApiKey(Base):
     __tablename__ = "api_keys"
+    id_prefix = "key"
 
-    name: Mapped[str] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id", ondelete="CASCADE"), index=True)
+    name: Mapped[str]
+    role: Mapped[Role]
     sha256: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    expires_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
+
+
+class Member(Base):
+    """The role in one project of someone who signs in with OpenID Connect."""
+
+    __tablename__ = "members"
+    __table_args__ = (UniqueConstraint("subject", "issuer", "project_id"),)
+    id_prefix = "mem"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id", ondelete="CASCADE"), index=True)
+    name: Mapped[str]
+    role: Mapped[Role]
+    issuer: Mapped[str]
+    subject: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class AuditEntry(Base):
+    """Who did what. It outlives all that it names, so it has no foreign keys."""
+
+    __tablename__ = "audit_entries"
+    id_prefix = "aud"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str] = mapped_column(index=True)
+    at: Mapped[datetime] = mapped_column(default=now)
+    actor: Mapped[str]
+    actor_name: Mapped[str]
+    action: Mapped[str]
+    target: Mapped[str] = mapped_column(index=True)
+    details: Mapped[Document]
+    request_id: Mapped[str | None]
+
+
+class IdempotencyKey(Base):
+    """A creating call that may be repeated: in flight, or done if it has `created_id`."""
+
+    __tablename__ = "idempotency_keys"
+
+    caller: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    #: The request that holds the key.
+    token: Mapped[str]
+    request_sha256: Mapped[str | None]
+    created_id: Mapped[str | None]
+    expires_at: Mapped[datetime] = mapped_column(index=True)
+
+
+class Transfer(Base):
+    """An upload that is still arriving, with the storage that is set aside for it."""
+
+    __tablename__ = "transfers"
+
+    #: The id that its data set will have.
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str]
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)
+    expires_at: Mapped[datetime]
+
+
+class RequestBudget(Base):
+    """A project's rate limit, which all gateways draw on."""
+
+    __tablename__ = "request_budgets"
+
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id", ondelete="CASCADE"), primary_key=True)
+    left: Mapped[float]
+    counted_at: Mapped[datetime]
+
+
+class Label(Base):
+    """The index of one label of a data set or job. It holds a hash, since a label can be long."""
+
+    __tablename__ = "labels"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    dataset_id: Mapped[str | None] = mapped_column(ForeignKey("datasets.id", ondelete="CASCADE"), index=True)
+    job_id: Mapped[str | None] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
+    sha256: Mapped[str] = mapped_column(index=True)
 
 
 class Dataset(Base):
@@ -75,6 +205,7 @@ class Dataset(Base):
     id_prefix = "ds"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id"), index=True)
     status: Mapped[DatasetStatus]
     kind: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -89,6 +220,12 @@ class Dataset(Base):
     description: Mapped[Document] = mapped_column(default=dict)
     #: The object folder of a ready data set.
     location: Mapped[str | None]
+    #: What counts against the project's quota: the raw file until it is read, then the files in `location`.
+    stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
+    #: Whether every project may use it.
+    shared: Mapped[bool] = mapped_column(default=False, index=True)
+    labels: Mapped[Document] = mapped_column(default=dict)
+    label_index: WriteOnlyMapped[Label] = relationship(passive_deletes=True)
     error: Mapped[Document | None]
 
     @property
@@ -101,7 +238,7 @@ class Dataset(Base):
         return f"{UPLOADS}/{self.id}"
 
     def fail(self, error: Document) -> None:
-        self.status, self.error = "failed", error
+        self.status, self.error, self.stored_bytes = "failed", error, 0
 
 
 class Job(Base):
@@ -109,6 +246,7 @@ class Job(Base):
     id_prefix = "job"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str] = mapped_column(ForeignKey("projects.id"), index=True)
     status: Mapped[JobStatus] = mapped_column(index=True)
     kind: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -125,6 +263,9 @@ class Job(Base):
     location: Mapped[str | None]
     #: Set if the job made modules, which are then also stored as a data set for later jobs to start from.
     modules_sha256: Mapped[str | None]
+    #: The size of the files in `location`, which counts against the project's quota.
+    stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
+    label_index: WriteOnlyMapped[Label] = relationship(passive_deletes=True)
     error: Mapped[Document | None]
     events: WriteOnlyMapped["JobEvent"] = relationship(passive_deletes=True)
 
@@ -161,6 +302,7 @@ class Task(Base):
     __tablename__ = "tasks"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str]
     lane: Mapped[Lane]
     memory_bytes: Mapped[int] = mapped_column(BigInteger)
     attempts: Mapped[int] = mapped_column(default=0)

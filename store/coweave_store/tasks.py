@@ -41,7 +41,10 @@ def enqueue(
 ) -> None:
     """Add an upload or job with its task. `inputs` gives the location of each id that it reads."""
     reads = [TaskInput(input_id=name, location=location) for name, location in inputs.items()]
-    session.add_all([subject, Task(id=subject.id, lane=lane, memory_bytes=memory_bytes, inputs=reads)])
+    task = Task(
+        id=subject.id, project_id=subject.project_id, lane=lane, memory_bytes=memory_bytes, inputs=reads
+    )
+    session.add_all([subject, task])
 
 
 def first_in_line(session: Session) -> list[Task]:

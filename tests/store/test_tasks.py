@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from sqlalchemy import select
 
 from coweave_store import tasks
-from coweave_store.models import Garbage, Job, JobEvent, Task, new_id
+from coweave_store.models import DEFAULT_PROJECT, Garbage, Job, JobEvent, Task, new_id
 
 
 def do(store, function, *arguments, **options):
@@ -12,7 +12,7 @@ def do(store, function, *arguments, **options):
 
 
 def enqueue(store, lane="large_jobs", inputs=None):
-    job = Job(id=new_id("job"), kind="wgcna", spec={}, provenance={})
+    job = Job(id=new_id("job"), project_id=DEFAULT_PROJECT, kind="wgcna", spec={}, provenance={})
     job.move("queued")
     do(store, tasks.enqueue, job, lane, inputs=inputs or {})
     return job.id

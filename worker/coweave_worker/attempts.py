@@ -100,8 +100,9 @@ class Attempt:
         log.info("%s: %s", subject.id, subject.status)
 
     def _complete(self, session: Session, subject: Dataset | Job, outcome: Success) -> None:
-        others = {key: self._register(session, saved) for key, saved in outcome.others.items()}
+        others = {key: self._register(session, subject, saved) for key, saved in outcome.others.items()}
         subject.location = f"{self._claim.location}/{_MAIN}"
+        subject.stored_bytes = outcome.stored_bytes
         if isinstance(subject, Job):
             subject.result = outcome.result | {"summary": outcome.result["summary"] | others}
             subject.provenance = subject.provenance | outcome.provenance
@@ -111,12 +112,14 @@ class Attempt:
             subject.status = "ready"
             subject.description = outcome.main.description | {"companions": others}
 
-    def _register(self, session: Session, saved: Saved) -> str:
+    def _register(self, session: Session, source: Dataset | Job, saved: Saved) -> str:
         dataset = Dataset(
             id=new_id(Dataset.id_prefix),
+            project_id=source.project_id,
             status="ready",
             kind=saved.description["kind"],
             size_bytes=saved.size_bytes,
+            stored_bytes=saved.size_bytes,
             sha256=saved.sha256,
             source=self._claim.id,
             description=saved.description,

@@ -54,7 +54,8 @@ def _read(order: ReadOrder) -> Success:
         options=read_options(ReadOptions, order.options),
         samples=samples if isinstance(samples, SampleTable) else None,
     )
-    return Success(_save(reading.dataset, order.main), _save_others(reading.companions, order))
+    main = _save(reading.dataset, order.main)
+    return Success(main, _save_others(reading.companions, order), stored_bytes=main.size_bytes)
 
 
 def _run(order: JobOrder, run: Run) -> Success:
@@ -71,6 +72,7 @@ def _run(order: JobOrder, run: Run) -> Success:
         _save_others(result.datasets, order),
         export.describe_result(result),
         {"versions": export.versions(), "threads": thread_count()},
+        _size(order.main),
     )
 
 
@@ -84,5 +86,8 @@ def _save_others(datasets: Mapping[str, Dataset], order: Order) -> dict[str, Sav
 def _save(dataset: Dataset, folder: Path) -> Saved:
     save_dataset(dataset, folder)
     files = sorted(folder.iterdir())
-    size = sum(path.stat().st_size for path in files)
-    return Saved(folder.name, export.plain(describe(dataset)), size, checksum(*files))
+    return Saved(folder.name, export.plain(describe(dataset)), _size(folder), checksum(*files))
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

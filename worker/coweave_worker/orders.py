@@ -56,6 +56,8 @@ class Success:
     others: dict[str, Saved]
     result: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
+    #: The size of all files in the main folder.
+    stored_bytes: int = 0
 
 
 @dataclass(frozen=True)
