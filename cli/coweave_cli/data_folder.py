@@ -67,5 +67,5 @@ def _clear_transfers(store: Store) -> None:
         shutil.rmtree(path) if path.is_dir() else path.unlink()
     with store.database.read() as session:
         waiting = {d.upload_location for d in session.scalars(select(Dataset).filter_by(status="processing"))}
-    for location in set(store.objects.folders(UPLOADS)) - waiting:
+    for location in {key.rpartition("/")[0] for key in store.objects.sizes(UPLOADS)} - waiting:
         store.objects.delete(location)

@@ -26,4 +26,9 @@ def read_settings(**given: Any) -> Settings:
     try:
         return Settings(**given)
     except ValidationError as error:
-        stop(" ".join(f"COWEAVE_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors()), BAD_INPUT)
+        stop(" ".join(map(_fault, error.errors())), BAD_INPUT)
+
+
+def _fault(error: Mapping[str, Any]) -> str:
+    message = error["msg"].removeprefix("Value error, ").rstrip(".")
+    return f"COWEAVE_{str(error['loc'][0]).upper()}: {message}." if error["loc"] else f"{message}."

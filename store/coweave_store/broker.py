@@ -12,6 +12,7 @@ from kombu.utils.json import dumps
 
 WORK = "coweave.work"
 HEARTBEAT = "coweave.heartbeat"
+_QUEUE = "coweave"
 
 log = logging.getLogger(__name__)
 
@@ -32,35 +33,59 @@ class FolderTransport(filesystem.Transport):
 
 
 class Broker:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        self._folder = folder
+    """A folder, or a Redis URL."""
+
+    def __init__(self, address: Path | str) -> None:
+        self._address = address
+        self._silent_until = 0.0
         self.celery = Celery("coweave", set_as_current=False, fixups=[])
+        if isinstance(address, Path):
+            address.mkdir(exist_ok=True)
+            url, transport = "filesystem://localhost", f"{__name__}:FolderTransport"
+            folders = {"data_folder_in": str(address), "data_folder_out": str(address)}
+            options: dict[str, Any] = folders | {"polling_interval": 0.02}
+        else:
+            url, transport = address, None
+            options = {"socket_connect_timeout": 2, "socket_timeout": 3, "max_retries": 0}
         self.celery.conf.update(
             # Unlike broker_url, these are not overridden by another application's CELERY_BROKER_URL.
-            broker_read_url="filesystem://localhost",
-            broker_write_url="filesystem://localhost",
-            broker_transport=f"{__name__}:FolderTransport",
-            broker_transport_options={
-                "data_folder_in": str(folder),
-                "data_folder_out": str(folder),
-                "polling_interval": 0.02,
-            },
-            task_default_queue="coweave",
+            broker_read_url=url,
+            broker_write_url=url,
+            broker_transport=transport,
+            broker_transport_options=options,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            broker_channel_error_retry=True,
+            task_default_queue=_QUEUE,
             task_ignore_result=True,
             worker_enable_remote_control=False,
+            worker_cancel_long_running_tasks_on_connection_loss=False,
             # A worker turns down at once what it has no room for, so it never sits on messages.
             worker_prefetch_multiplier=0,
         )
 
     def publish(self, name: str, *arguments: str) -> None:
         """Never raises: the task is safe in the database, where the sweeper will find it."""
+        if time.monotonic() < self._silent_until:
+            return
+        started = time.monotonic()
         try:
             self.celery.send_task(name, arguments, ignore_result=True, retry=False)
-        except Exception:
-            log.exception("Could not publish %s%s", name, arguments)
+        except Exception as error:
+            # A broker that makes callers wait for a timeout is left alone for a while.
+            self._silent_until = time.monotonic() + 2 * (time.monotonic() - started)
+            log.warning("Could not publish %s: %s", name, error)
+
+    def check(self) -> None:
+        """Raise unless the broker answers."""
+        with self.celery.connection_for_write() as connection:
+            connection.default_channel.queue_declare(_QUEUE)
 
     def purge(self) -> None:
         """Drop all messages, including any that a power cut left half written."""
-        for message in self._folder.glob("*.msg"):
-            message.unlink(missing_ok=True)
+        if isinstance(self._address, Path):
+            for message in self._address.glob("*.msg"):
+                message.unlink(missing_ok=True)
+        else:
+            with self.celery.connection_for_write() as connection:
+                connection.default_channel.queue_purge(_QUEUE)

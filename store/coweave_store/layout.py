@@ -1,5 +1,7 @@
 """The names of stored files."""
 
+#: What the embedded service keeps in its data folder. A backup has the same two.
+DATABASE_FILE, OBJECTS_FOLDER = "coweave.db", "objects"
 #: The location that holds a folder for each upload that has not been read yet.
 UPLOADS = "uploads"
 #: The name of an uploaded file inside its location.

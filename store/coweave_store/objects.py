@@ -1,47 +1,102 @@
 """Stored files. A location is a key prefix, used like a folder."""
 
+import asyncio
+import os
 import shutil
-from collections.abc import AsyncIterator
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from obstore.store import LocalStore
+#: A received file is kept as numbered pieces. Unlike those of an S3 multipart upload, the pieces that a
+#: killed gateway leaves are ordinary objects, which can be listed and deleted.
+_PIECE = ".piece-"
+_PIECE_BYTES = 8 * 2**20
 
 
-class Objects:
-    """Writes are atomic: an object is whole or absent."""
+class Objects(ABC):
+    """A write that has returned is durable. A location is whole only once a committed row names it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._store = LocalStore(folder, mkdir=True)
+    @abstractmethod
+    def put(self, key: str, content: bytes | Path) -> None: ...
+
+    @abstractmethod
+    def stream(self, key: str) -> Iterator[bytes]:
+        """Raises `FileNotFoundError`."""
+
+    @abstractmethod
+    def sizes(self, location: str = "") -> dict[str, int]:
+        """The size of every object in a location, by key."""
+
+    @abstractmethod
+    def delete(self, location: str) -> None: ...
 
     def read(self, key: str) -> bytes:
         """Raises `FileNotFoundError`."""
-        return self._store.get(key).bytes().to_bytes()
+        return b"".join(self.stream(key))
 
     async def receive(self, key: str, chunks: AsyncIterator[bytes]) -> None:
-        await self._store.put_async(key, chunks, max_concurrency=2)
+        """Store a stream, holding one piece at a time. `download` joins the pieces again."""
+        held: list[bytes] = []
+        size = number = 0
+        async for chunk in chunks:
+            held.append(chunk)
+            if (size := size + len(chunk)) >= _PIECE_BYTES:
+                await asyncio.to_thread(self.put, f"{key}{_PIECE}{number:06}", b"".join(held))
+                held, size, number = [], 0, number + 1
+        if size:
+            await asyncio.to_thread(self.put, f"{key}{_PIECE}{number:06}", b"".join(held))
 
     def upload(self, folder: Path, location: str) -> None:
         for path in folder.rglob("*"):
             if path.is_file():
-                self._store.put(f"{location}/{path.relative_to(folder).as_posix()}", path)
+                self.put(f"{location}/{path.relative_to(folder).as_posix()}", path)
 
     def download(self, location: str, folder: Path) -> None:
-        keys = self._keys(location)
+        keys = sorted(self.sizes(location))
         if not keys:
             raise FileNotFoundError(location)
         for key in keys:
-            path = folder / key.removeprefix(f"{location}/")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                file.writelines(self._store.get(key).stream())
+            name, _, number = key.removeprefix(f"{location}/").partition(_PIECE)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("ab" if int(number or 0) else "wb") as file:
+                file.writelines(self.stream(key))
 
-    def folders(self, location: str) -> list[str]:
-        return list(self._store.list_with_delimiter(location)["common_prefixes"])
+    def check(self) -> None:
+        """Raise unless the store takes a write."""
+        self.put("health", b"ok")
+
+
+class FolderObjects(Objects):
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder = folder
+
+    def put(self, key: str, content: bytes | Path) -> None:
+        path = self._folder / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            shutil.copyfile(content, path)
+        else:
+            path.write_bytes(content)
+        # A file outlasts a power cut only if each folder entry that leads to it does.
+        for step in (path, *path.parents[: key.count("/") + 2]):
+            flush(step)
+
+    def stream(self, key: str) -> Iterator[bytes]:
+        with (self._folder / key).open("rb") as file:
+            while chunk := file.read(_PIECE_BYTES):
+                yield chunk
+
+    def sizes(self, location: str = "") -> dict[str, int]:
+        found = {}
+        for folder, _, names in os.walk(self._folder / location):
+            for path in (Path(folder, name) for name in names):
+                with suppress(FileNotFoundError):
+                    found[path.relative_to(self._folder).as_posix()] = path.stat().st_size
+        return found
 
     def delete(self, location: str) -> None:
-        # Listing hides the partial files that a killed writer leaves, so the folder goes as a whole.
         with suppress(FileNotFoundError):
             shutil.rmtree(self._folder / location)
         if location.count("/") > 1:
@@ -49,8 +104,14 @@ class Objects:
                 (self._folder / location).parent.rmdir()
 
     def check(self) -> None:
-        """Raise unless the store takes a write."""
-        self._store.put("health", b"ok")
+        # Probes come often, and need not wait for the disk.
+        (self._folder / "health").write_bytes(b"ok")
 
-    def _keys(self, location: str) -> list[str]:
-        return [entry["path"] for entry in self._store.list(location).collect()]
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of entries, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

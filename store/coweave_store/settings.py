@@ -1,12 +1,30 @@
 """The operator's settings, shared by the gateway and the worker."""
 
 import os
+import re
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_SERVER = r"([^@/]*@)?([\w.-]*|\[[\w:]+\])(:\d{1,5})?"
+_ESCAPED = ", with the password percent-encoded"
+#: What a facility must set: a pattern, and an example.
+_FACILITY = {
+    "COWEAVE_DATABASE_URL": (
+        rf"postgres(ql)?(\+psycopg)?://{_SERVER}/[^@]+",
+        f"postgresql://USER:PASSWORD@HOST:5432/DATABASE{_ESCAPED}",
+    ),
+    "COWEAVE_BROKER_URL": (
+        rf"rediss?://{_SERVER}(/\d*)?(\?.*)?",
+        f"redis://:PASSWORD@HOST:6379/0{_ESCAPED}",
+    ),
+    "COWEAVE_STORAGE_URL": (r"s3://[\w.-]+(/[\w-][\w.-]*)*/?", "s3://BUCKET or s3://BUCKET/PREFIX"),
+    "AWS_ACCESS_KEY_ID": (r"\S+", "a key without spaces"),
+    "AWS_SECRET_ACCESS_KEY": (r".+", "one line of text"),
+}
 
 
 def default_memory_limit_gb() -> float:
@@ -21,10 +39,24 @@ class Settings(BaseSettings):
     """Each field is also the environment variable `COWEAVE_<FIELD>`."""
 
     model_config = SettingsConfigDict(
-        env_prefix="COWEAVE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+        env_prefix="COWEAVE_",
+        env_ignore_empty=True,
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
     )
 
     data_dir: Path = Path("coweave-data")
+    #: A facility gives all three. Without them, the data folder holds the database, messages and objects.
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    storage_url: str | None = None
+    #: These have the names that all S3 clients read, without our prefix.
+    aws_endpoint_url: str | None = Field(None, validation_alias="aws_endpoint_url")
+    aws_access_key_id: str | None = Field(None, validation_alias="aws_access_key_id")
+    aws_secret_access_key: SecretStr | None = Field(None, validation_alias="aws_secret_access_key")
+    #: How long an attempt waits for the database or the object store before it counts as interrupted.
+    outage_seconds: float = Field(900, ge=0)
     api_key: SecretStr | None = None
     #: What running jobs may need together, by their estimates.
     memory_limit_gb: float = Field(default_factory=default_memory_limit_gb, gt=0)
@@ -36,6 +68,25 @@ class Settings(BaseSettings):
     input_wait_seconds: float = Field(20, ge=0)
     lease_seconds: float = Field(30, ge=1)
     max_attempts: int = Field(3, ge=1)
+
+    @model_validator(mode="after")
+    def _check_facility(self) -> Self:
+        if not (self.database_url or self.broker_url or self.storage_url):
+            return self
+        for name, (pattern, example) in _FACILITY.items():
+            value = getattr(self, name.removeprefix("COWEAVE_").lower())
+            if value is None:
+                raise ValueError(f"{name} is not set. A facility needs all of {', '.join(_FACILITY)}")
+            # The value stays out of the message, because it may hold a password.
+            if not re.fullmatch(pattern, value if isinstance(value, str) else value.get_secret_value()):
+                raise ValueError(f"{name} must look like {example}")
+        if not re.fullmatch(r"https?://\S+|", self.aws_endpoint_url or ""):
+            raise ValueError("AWS_ENDPOINT_URL must look like https://HOST:PORT")
+        return self
+
+    @property
+    def is_facility(self) -> bool:
+        return self.database_url is not None
 
     @property
     def memory_limit(self) -> int:

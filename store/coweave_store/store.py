@@ -7,8 +7,10 @@ from sqlalchemy import delete, select
 
 from coweave_store.broker import Broker
 from coweave_store.database import Database
+from coweave_store.layout import DATABASE_FILE, OBJECTS_FOLDER
 from coweave_store.models import Garbage, Heartbeat, now
-from coweave_store.objects import Objects
+from coweave_store.objects import FolderObjects, Objects
+from coweave_store.s3 import S3Objects
 from coweave_store.settings import Settings
 
 HEARTBEAT_SECONDS = 5
@@ -18,11 +20,17 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         folder = settings.data_dir.resolve()
         self.settings = settings
-        self.database = Database(folder / "coweave.db")
-        self.objects = Objects(folder / "objects")
-        self.broker = Broker(folder / "broker")
         self.scratch_dir = folder / "scratch"
-        self.scratch_dir.mkdir(exist_ok=True)
+        self.scratch_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.objects: Objects
+        if settings.database_url and settings.broker_url:
+            self.database = Database(settings.database_url.get_secret_value())
+            self.objects = S3Objects(settings)
+            self.broker = Broker(settings.broker_url.get_secret_value())
+        else:
+            self.database = Database(folder / DATABASE_FILE)
+            self.objects = FolderObjects(folder / OBJECTS_FOLDER)
+            self.broker = Broker(folder / "broker")
 
     def scratch(self, owner: str) -> TemporaryDirectory[str]:
         """A working folder on the data disk, whose name starts with `owner`."""
