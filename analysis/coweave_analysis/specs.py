@@ -81,6 +81,8 @@ class JobSpec(Options):
     """A title for people."""
     labels: dict[Name, Name] = Field(default_factory=dict, max_length=50)
     """The caller's own ids."""
+    webhook_url: Name | None = None
+    """The service posts a signed message here when the job ends. The operator must allow the host."""
 
     @abstractmethod
     def resolve(self, inputs: Inputs) -> Self:

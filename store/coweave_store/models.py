@@ -17,7 +17,14 @@ from sqlalchemy import (
     TypeDecorator,
     UniqueConstraint,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, relationship
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    Mapped,
+    WriteOnlyMapped,
+    mapped_column,
+    object_session,
+    relationship,
+)
 
 from coweave_store.layout import UPLOADS
 
@@ -267,6 +274,8 @@ class Job(Base):
     stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     label_index: WriteOnlyMapped[Label] = relationship(passive_deletes=True)
     error: Mapped[Document | None]
+    #: How the delivery of its webhook stands, once a job with a `webhook_url` has ended.
+    webhook: Mapped[Document | None]
     events: WriteOnlyMapped["JobEvent"] = relationship(passive_deletes=True)
 
     @property
@@ -274,11 +283,14 @@ class Job(Base):
         return self.status not in ("queued", "running")
 
     def move(self, status: JobStatus, stage: str | None = None, progress: float = 0.0) -> None:
-        """Change the job's state, and record that as an event."""
+        """Change the job's state, and record that as an event. An ending also goes into the outbox."""
         self.status, self.stage, self.progress = status, stage, progress
+        self.events.add(JobEvent(status=status, stage=stage, progress=progress))
         if self.finished:
             self.finished_at = now()
-        self.events.add(JobEvent(status=status, stage=stage, progress=progress))
+            if self.spec.get("webhook_url") and (session := object_session(self)):
+                session.add(webhook := Webhook.announcing(self))
+                self.webhook = {"id": webhook.id, "status": "pending", "attempts": 0}
 
     def fail(self, error: Document) -> None:
         self.error = error
@@ -309,6 +321,8 @@ class Task(Base):
     #: Names the current attempt; null while the task waits.
     token: Mapped[str | None]
     lease_until: Mapped[datetime | None]
+    #: The worker of the current attempt.
+    worker: Mapped[str | None]
     inputs: Mapped[list["TaskInput"]] = relationship(passive_deletes=True)
 
 
@@ -320,6 +334,69 @@ class TaskInput(Base):
     task_id: Mapped[str] = mapped_column(ForeignKey("tasks.id", ondelete="CASCADE"), primary_key=True)
     input_id: Mapped[str] = mapped_column(primary_key=True, index=True)
     location: Mapped[str]
+
+
+class Shard(Base):
+    """Pieces of a running job that an idle worker may compute. Without a row, they fall to the job itself."""
+
+    __tablename__ = "shards"
+
+    #: The object folder that holds the pieces.
+    location: Mapped[str] = mapped_column(primary_key=True)
+    task_id: Mapped[str] = mapped_column(ForeignKey("tasks.id", ondelete="CASCADE"), index=True)
+    #: Only a worker of the same build gives the same numbers.
+    build: Mapped[str]
+    memory_bytes: Mapped[int] = mapped_column(BigInteger)
+    #: The worker that took it; null while it waits.
+    worker: Mapped[str | None]
+    lease_until: Mapped[datetime | None]
+    done: Mapped[bool] = mapped_column(default=False)
+
+
+class Turn(Base):
+    """Of two projects, the one that was last served longer ago in a lane has the lower number."""
+
+    __tablename__ = "turns"
+
+    project_id: Mapped[str] = mapped_column(primary_key=True)
+    lane: Mapped[Lane] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(BigInteger)
+
+
+class Capacity(Base):
+    """What a worker can take. The row outlives the worker, so that large jobs wait for it to return."""
+
+    __tablename__ = "capacities"
+
+    worker: Mapped[str] = mapped_column(primary_key=True)
+    memory_bytes: Mapped[int] = mapped_column(BigInteger)
+    #: For large jobs and shards; 0 once it has stopped.
+    job_slots: Mapped[int]
+    build: Mapped[str]
+    seen_at: Mapped[datetime]
+
+
+class Webhook(Base):
+    """The outbox: a message that is still owed, even if its job is deleted. The row goes when it is not."""
+
+    __tablename__ = "outbox"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[str]
+    job_id: Mapped[str]
+    url: Mapped[str]
+    payload: Mapped[Document]
+    attempts: Mapped[int] = mapped_column(default=0)
+    #: When to try next; null for at once.
+    due_at: Mapped[datetime | None]
+
+    @classmethod
+    def announcing(cls, job: Job) -> "Webhook":
+        data = {name: getattr(job, name) for name in ("id", "project_id", "kind", "status", "error")}
+        data |= {"name": job.spec.get("name"), "labels": job.spec.get("labels", {})}
+        payload = {"type": f"job.{job.status}", "timestamp": now().isoformat(), "data": data}
+        url = job.spec["webhook_url"]
+        return cls(id=new_id("msg"), project_id=job.project_id, job_id=job.id, url=url, payload=payload)
 
 
 class Heartbeat(Base):

@@ -3,10 +3,12 @@
 import os
 import re
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, SecretStr, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from coweave_store.destinations import parse_host
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SERVER = r"([^@/]*@)?([\w.-]*|\[[\w:]+\])(:\d{1,5})?"
@@ -68,6 +70,31 @@ class Settings(BaseSettings):
     input_wait_seconds: float = Field(20, ge=0)
     lease_seconds: float = Field(30, ge=1)
     max_attempts: int = Field(3, ge=1)
+    #: How long one job or upload may compute.
+    time_limit_seconds: float = Field(86_400, gt=0)
+    #: How long an attempt waits for the database or the object store to come back.
+    outage_seconds: float = Field(600, ge=0)
+    #: Finished jobs and data sets are deleted this long after they ended or were made.
+    retention_days: float | None = Field(None, gt=0, le=36_500)
+    #: The hosts, each with or without a port, that webhooks may go to.
+    webhook_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    #: The internal networks in which those hosts may be.
+    webhook_networks: Annotated[tuple[IPvAnyNetwork, ...], NoDecode] = ()
+    webhook_timeout_seconds: float = Field(15, gt=0, le=300)
+    #: The pause before a webhook's second try. Each later pause is twice as long.
+    webhook_retry_seconds: float = Field(5, gt=0, le=3600)
+
+    @field_validator("webhook_hosts", "webhook_networks", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("webhook_hosts")
+    @classmethod
+    def _check_hosts(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        for host in hosts:
+            parse_host(host)
+        return hosts
 
     @model_validator(mode="after")
     def _check_facility(self) -> Self:
