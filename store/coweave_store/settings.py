@@ -72,8 +72,6 @@ class Settings(BaseSettings):
     max_attempts: int = Field(3, ge=1)
     #: How long one job or upload may compute.
     time_limit_seconds: float = Field(86_400, gt=0)
-    #: How long an attempt waits for the database or the object store to come back.
-    outage_seconds: float = Field(600, ge=0)
     #: Finished jobs and data sets are deleted this long after they ended or were made.
     retention_days: float | None = Field(None, gt=0, le=36_500)
     #: The hosts, each with or without a port, that webhooks may go to.
