@@ -4,10 +4,12 @@ import hashlib
 import secrets
 from datetime import datetime
 
-from sqlalchemy import or_, select
+from sqlalchemy import Select, or_, select
 from sqlalchemy.orm import Session
 
-from coweave_store.models import DEFAULT_PROJECT, ApiKey, Role, new_id, now
+from coweave_store import audit
+from coweave_store.audit import Actor
+from coweave_store.models import DEFAULT_PROJECT, ApiKey, Project, Role, new_id, now
 
 #: The key that the embedded service makes for its operator, or takes from the environment.
 _FIRST_KEY = f"{ApiKey.id_prefix}_{0:024x}"
@@ -23,7 +25,7 @@ def digest(key: str) -> str:
 
 
 def issue(
-    session: Session, project_id: str, name: str, role: Role, expires_at: datetime | None = None
+    session: Session, actor: Actor, project_id: str, name: str, role: Role, expires_at: datetime | None = None
 ) -> tuple[ApiKey, str]:
     """A new key's record and its secret, which cannot be had again."""
     key = new_key()
@@ -36,16 +38,25 @@ def issue(
         expires_at=expires_at,
     )
     session.add(record)
+    audit.record(session, actor, project_id, "key.create", record.id, name=name, role=role)
     return record, key
 
 
-_USABLE = select(ApiKey).where(ApiKey.revoked_at.is_(None))
+def revoke(session: Session, actor: Actor, record: ApiKey) -> None:
+    if not record.revoked_at:
+        record.revoked_at = now()
+        audit.record(session, actor, record.project_id, "key.revoke", record.id, name=record.name)
 
 
-def find(session: Session, key: str) -> ApiKey | None:
-    """A key's record, unless it is unknown, revoked or expired."""
+def _usable() -> Select[ApiKey, Project]:
     unexpired = or_(ApiKey.expires_at.is_(None), ApiKey.expires_at > now())
-    return session.scalar(_USABLE.where(ApiKey.sha256 == digest(key), unexpired))
+    return select(ApiKey, Project).join(Project).where(ApiKey.revoked_at.is_(None), unexpired)
+
+
+def find(session: Session, key: str) -> tuple[ApiKey, Project] | None:
+    """A key's record and project, unless it is unknown, revoked or expired."""
+    found = session.execute(_usable().where(ApiKey.sha256 == digest(key))).first()
+    return (found[0], found[1]) if found else None
 
 
 def is_valid(session: Session, key: str) -> bool:
@@ -53,7 +64,7 @@ def is_valid(session: Session, key: str) -> bool:
 
 
 def has_admin_key(session: Session) -> bool:
-    return session.scalar(_USABLE.where(ApiKey.role == "facility_admin").limit(1)) is not None
+    return session.scalar(_usable().where(ApiKey.role == "facility_admin").limit(1)) is not None
 
 
 def set_admin_key(session: Session, key: str) -> None:
