@@ -1,4 +1,4 @@
-"""Fixtures and helpers for tests against a real `coweave serve`."""
+"""Fixtures and helpers for tests against a real service, on both deployments."""
 
 import contextlib
 import io
@@ -12,8 +12,10 @@ import pandas as pd
 import psutil
 import pytest
 from python_calamine import CalamineWorkbook
+from sqlalchemy import text
 
-from coweave_cli.launch import launch
+from tests.deployments import DEPLOYMENTS, run_service
+from tests.servers import Servers, missing_programs
 
 #: The shared service's limits, low enough for tests to reach.
 LIMITS = {
@@ -63,11 +65,54 @@ def upload_study(client, **size):
     return Uploaded(frame, traits, client.upload(frame, "matrix").id, client.upload(traits, "samples").id)
 
 
+only_embedded = pytest.mark.parametrize("deployment", ["embedded"], indirect=True)
+only_facility = pytest.mark.parametrize("deployment", ["facility"], indirect=True)
+
+
+@pytest.fixture(scope="session", params=DEPLOYMENTS)
+def deployment(request):
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def service(tmp_path_factory):
-    """One service for all tests that leave it running."""
-    with launch(tmp_path_factory.mktemp("service"), environment=LIMITS) as running:
+def servers():
+    from tests.conftest import unavailable
+
+    if missing := missing_programs():
+        unavailable(f"needs PostgreSQL, Redis and SeaweedFS, and PATH has no {' or '.join(missing)}")
+    with Servers() as running:
         yield running
+
+
+def new_settings(request, deployment):
+    """The variables of an empty deployment. Servers start only once a test needs them."""
+    return request.getfixturevalue("servers").new_settings() if deployment == "facility" else {}
+
+
+@pytest.fixture
+def start(request):
+    """`with start(deployment, folder, environment) as service` for a test that needs a service of its own."""
+    return lambda deployment, folder, environment=None, **nodes: run_service(
+        folder, new_settings(request, deployment) | (environment or {}), **nodes
+    )
+
+
+@pytest.fixture(scope="session")
+def embedded_service(tmp_path_factory):
+    with run_service(tmp_path_factory.mktemp("embedded"), LIMITS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def facility_service(tmp_path_factory, servers):
+    with run_service(tmp_path_factory.mktemp("facility"), servers.new_settings() | LIMITS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def service(request, deployment):
+    """One service of each deployment, for all tests that leave it running."""
+    return request.getfixturevalue(f"{deployment}_service")
 
 
 @pytest.fixture(scope="session")
@@ -119,6 +164,8 @@ def is_gone(process):
 
 
 def worker_of(service):
+    if service.workers:
+        return psutil.Process(service.workers[0].process.pid)
     (worker,) = psutil.Process(service.process.pid).children()
     return worker
 
@@ -140,12 +187,31 @@ def paused(process):
 @contextlib.contextmanager
 def worker_paused(service):
     """Freeze the worker between its transactions, so that it holds no lock on the database."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.closing(sqlite3.connect(service.data_dir / "coweave.db", PATIENCE)) as database:
-            database.execute("BEGIN EXCLUSIVE")
-            worker = stack.enter_context(paused(worker_of(service)))
-            eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
+    worker = worker_of(service)
+
+    def freeze():
+        worker.suspend()
+        eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
+
+    def frozen_while_idle():
+        freeze()
+        time.sleep(0.02)  # for the server to read what the worker last sent
+        busy = "datname = current_database() AND application_name = 'worker' AND state <> 'idle'"
+        with service.store.database.read() as session:
+            if not session.scalar(text(f"SELECT count(*) FROM pg_stat_activity WHERE {busy}")):
+                return True
+        return worker.resume()
+
+    try:
+        if service.workers:
+            eventually(frozen_while_idle)
+        else:
+            with contextlib.closing(sqlite3.connect(service.data_dir / "coweave.db", PATIENCE)) as database:
+                database.execute("BEGIN EXCLUSIVE")
+                freeze()
         yield
+    finally:
+        worker.resume()
 
 
 @contextlib.contextmanager
@@ -162,9 +228,17 @@ def held_in_child(service, start):
         yield started, child
 
 
-def stored_files(service):
-    folder = service.data_dir / "objects"
-    return {path for path in folder.rglob("*") if path.is_file() and path.parent != folder}
+def stored_files(service, location=""):
+    """The keys of the stored objects."""
+    return set(service.store.objects.sizes(location)) - {"health"}
+
+
+def scratch_files(service):
+    """What the gateway and the worker have in their working folders."""
+    folders = [node.folder.glob("*/scratch") for node in (*service.gateways, *service.workers)]
+    return [
+        path for found in folders or [[service.data_dir / "scratch"]] for f in found for path in f.iterdir()
+    ]
 
 
 def read_workbook(content):

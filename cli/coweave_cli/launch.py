@@ -35,8 +35,9 @@ def launch(
     """A ready service on a free port. It stops when the block ends, or when this process does."""
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     log = data_dir / "serve.log"
-    # The caller's own key is for some other service.
-    variables = {**os.environ, "COWEAVE_API_KEY": "", **(environment or {})}
+    # The caller's own key and servers are for some other service.
+    unset = {f"COWEAVE_{name}": "" for name in ("API_KEY", "DATABASE_URL", "BROKER_URL", "STORAGE_URL")}
+    variables = {**os.environ, **unset, **(environment or {})}
     arguments = [*command, "serve", "--data-dir", str(data_dir), "--port", "0", "--stop-with-stdin"]
     pipe = subprocess.PIPE
     with (

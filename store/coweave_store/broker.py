@@ -12,6 +12,7 @@ from kombu.utils.json import dumps
 
 WORK = "coweave.work"
 HEARTBEAT = "coweave.heartbeat"
+HEARTBEAT_SECONDS = 5
 _QUEUE = "coweave"
 
 log = logging.getLogger(__name__)
@@ -58,8 +59,10 @@ class Broker:
             broker_channel_error_retry=True,
             task_default_queue=_QUEUE,
             task_ignore_result=True,
+            worker_consumer="coweave_store.consumer:WatchfulConsumer",
             worker_enable_remote_control=False,
-            worker_cancel_long_running_tasks_on_connection_loss=False,
+            # Ours acknowledge early, so none is cancelled. Left unset, this warns at each reconnection.
+            worker_cancel_long_running_tasks_on_connection_loss=True,
             # A worker turns down at once what it has no room for, so it never sits on messages.
             worker_prefetch_multiplier=0,
         )

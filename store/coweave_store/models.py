@@ -35,6 +35,7 @@ JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Lane = Literal["uploads", "small_jobs", "large_jobs"]
 #: From the least to the most. Each may do all that the ones before it may.
 Role = Literal["read", "write", "admin", "facility_admin"]
+ID_PATTERN = r"^[a-z]+_[0-9a-f]{24}$"
 #: The project that every database starts with.
 DEFAULT_PROJECT = f"prj_{0:024x}"
 
@@ -46,6 +47,10 @@ def now() -> datetime:
 def new_id(prefix: str) -> str:
     """An id that sorts by the time it was made."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+def made_at(record_id: str) -> datetime:
+    return datetime.fromtimestamp(int(record_id.partition("_")[2][:14], 16) / 1e6, UTC)
 
 
 def new_webhook_secret() -> str:
@@ -412,5 +417,10 @@ class Garbage(Base):
     """An object folder to delete. It is noted in the transaction that orphans it, so no crash forgets it."""
 
     __tablename__ = "garbage"
+    __table_args__: Any = {"sqlite_autoincrement": True}  # noqa: RUF012
 
-    location: Mapped[str] = mapped_column(primary_key=True)
+    #: A location may be noted twice, so that transactions never contend for a row.
+    id: Mapped[int] = mapped_column(primary_key=True)
+    location: Mapped[str]
+    #: Null until it has been deleted once.
+    again_at: Mapped[datetime | None] = mapped_column(index=True)

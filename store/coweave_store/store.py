@@ -1,19 +1,25 @@
 """Everything that the gateway and the worker share, opened from the settings."""
 
+import logging
+import threading
 from datetime import timedelta
 from tempfile import TemporaryDirectory
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
-from coweave_store.broker import Broker
+from coweave_store import garbage
+from coweave_store.broker import HEARTBEAT_SECONDS, Broker
 from coweave_store.database import Database
 from coweave_store.layout import DATABASE_FILE, OBJECTS_FOLDER
-from coweave_store.models import Garbage, Heartbeat, now
+from coweave_store.models import Heartbeat, now
 from coweave_store.objects import FolderObjects, Objects
+from coweave_store.outages import brief, part_that_is_out
 from coweave_store.s3 import S3Objects
 from coweave_store.settings import Settings
 
-HEARTBEAT_SECONDS = 5
+log = logging.getLogger(__name__)
+
+__all__ = ["HEARTBEAT_SECONDS", "Store"]
 
 
 class Store:
@@ -22,6 +28,7 @@ class Store:
         self.settings = settings
         self.scratch_dir = folder / "scratch"
         self.scratch_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._collecting = threading.Lock()
         self.objects: Objects
         if settings.database_url and settings.broker_url:
             self.database = Database(settings.database_url.get_secret_value())
@@ -37,19 +44,38 @@ class Store:
         return TemporaryDirectory(prefix=f"{owner}-", dir=self.scratch_dir, ignore_cleanup_errors=True)
 
     def collect_garbage(self) -> None:
-        """Delete the objects that committed transactions have given up."""
-        with self.database.read() as session:
-            locations = session.scalars(select(Garbage.location).limit(500)).all()
-        for location in locations:
-            self.objects.delete(location)
-        if locations:
-            with self.database.write() as session:
-                session.execute(delete(Garbage).where(Garbage.location.in_(locations)))
+        """Delete the objects that committed transactions have given up. An outage only postpones that."""
+        try:
+            with self._collecting:
+                garbage.collect(self.database, self.objects)
+        except Exception as error:
+            if not (part := part_that_is_out(error)):
+                raise
+            log.warning("Stored files will be deleted once the %s answers", part)
 
-    def has_worker(self) -> bool:
+    def has_worker(self, host: str | None = None) -> bool:
+        """Whether a message has lately passed through the broker to a worker, or to one on `host`."""
         recently = now() - timedelta(seconds=4 * HEARTBEAT_SECONDS)
+        query = select(Heartbeat.worker).where(Heartbeat.seen_at > recently)
+        if host:
+            query = query.where(Heartbeat.worker.startswith(f"{host}:", autoescape=True))
         with self.database.read() as session:
-            return session.scalar(select(Heartbeat.worker).where(Heartbeat.seen_at > recently)) is not None
+            return session.scalar(query.limit(1)) is not None
+
+    def why_not_ready(self) -> str | None:
+        """A sentence for callers without a key. The cause goes to the log."""
+        part = "object store"
+        try:
+            self.objects.check()
+            part = "database"
+            if self.has_worker():
+                return None
+            part = "broker"
+            self.broker.check()
+        except Exception as error:
+            log.error("The %s does not answer: %s", part, brief(error))
+            return f"The {part} does not answer."
+        return "No worker answers. After an install, a worker's first start takes up to a minute."
 
     def close(self) -> None:
         self.broker.celery.close()

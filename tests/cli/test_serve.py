@@ -8,13 +8,15 @@ import pandas as pd
 import psutil
 import pytest
 
-from coweave_cli.launch import COMMAND, launch
+from coweave_cli.launch import COMMAND
 from coweave_client import ApiError, Client
+from tests.deployments import run_service
 from tests.serving import (
     PATIENCE,
     eventually,
     held_in_child,
     is_gone,
+    only_embedded,
     upload_study,
     worker_of,
 )
@@ -40,6 +42,7 @@ def refusal(*arguments):
     return done.stderr
 
 
+@only_embedded
 def test_a_data_folder_or_port_that_is_in_use_is_refused(service, tmp_path):
     assert "Another coweave serve" in refusal("--data-dir", service.data_dir, "--port", 0)
     assert "--port" in refusal("--data-dir", tmp_path, "--port", httpx2.URL(service.client.url).port)
@@ -54,7 +57,7 @@ def test_work_survives_sigkill_and_sigterm_of_the_whole_service(tmp_path):
         file.writelines(f"g{n}" + ",1.25,2.5" * 50 + "\n" for n in range(60_000))
     data_dir = tmp_path / "data 100%"
 
-    with launch(data_dir, environment=SETTINGS) as service:
+    with run_service(data_dir, SETTINGS) as service:
         client, first_key = service.client, (data_dir / "api-key").read_text()
         study = upload_study(client, n_features=3000, n_samples=100)
         undisturbed = client.submit(study.spec()).wait(timeout=PATIENCE)
@@ -71,7 +74,7 @@ def test_work_survives_sigkill_and_sigterm_of_the_whole_service(tmp_path):
     (partial := data_dir / "objects" / "uploads" / "ds_cut_off").mkdir()
     (partial / "raw#1").write_text("half an upload")
 
-    with launch(data_dir, environment=SETTINGS) as service:
+    with run_service(data_dir, SETTINGS) as service:
         client = service.client
         assert (data_dir / "api-key").read_text() == first_key and not partial.exists()
         assert client.dataset(upload.id).wait(timeout=PATIENCE).n_features == 60_000
@@ -90,7 +93,7 @@ def test_work_survives_sigkill_and_sigterm_of_the_whole_service(tmp_path):
             await_end(everything)
         assert not list((data_dir / "scratch").iterdir()) and not (data_dir / "url").exists()
 
-    with launch(data_dir, environment=SETTINGS | {"COWEAVE_API_KEY": "a-new-key"}) as service:
+    with run_service(data_dir, SETTINGS | {"COWEAVE_API_KEY": "a-new-key"}) as service:
         assert service.client.job(stopped.id).wait(timeout=PATIENCE).attempts == 1
         assert not (data_dir / "api-key").exists()
         with Client(service.client.url, first_key) as outdated, pytest.raises(ApiError, match="not valid"):
@@ -103,6 +106,7 @@ def test_work_survives_sigkill_and_sigterm_of_the_whole_service(tmp_path):
     assert "Traceback" not in service.log.read_text()
 
 
+@only_embedded
 def test_a_killed_worker_takes_its_children_along_and_is_replaced(service, client, slow_study):
     with held_in_child(service, lambda: client.submit(slow_study.spec())) as (job, child):
         worker = worker_of(service)

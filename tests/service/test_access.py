@@ -9,7 +9,7 @@ import httpx2
 
 from coweave_service.app import build_app
 from coweave_store.settings import Settings
-from tests.serving import problem
+from tests.serving import only_embedded, problem, stored_files
 
 
 def test_every_call_but_the_probes_needs_a_valid_key(anonymous):
@@ -35,6 +35,7 @@ def test_an_upload_without_a_key_is_refused_before_its_body_is_sent(client):
         assert connection.recv(100).startswith(b"HTTP/1.1 401")
 
 
+@only_embedded
 def test_the_key_is_saved_privately_and_nowhere_else(service):
     key_file = service.data_dir / "api-key"
     assert stat.S_IMODE(key_file.stat().st_mode) == 0o600
@@ -54,10 +55,10 @@ def test_errors_of_the_framework_are_problems_too(http):
 
 
 def test_an_unexpected_error_is_a_problem_that_the_log_explains(service, client, small_study):
-    before = set(service.data_dir.glob("objects/**/dataset.json"))
+    before = stored_files(service)
     samples = client.upload(small_study.traits, "samples")
-    (record,) = set(service.data_dir.glob("objects/**/dataset.json")) - before
-    record.write_text("damaged")
+    (record,) = (key for key in stored_files(service) - before if key.endswith("dataset.json"))
+    service.store.objects.put(record, b"damaged")
     response = client.http.get(f"/v1/datasets/{samples.id}/content")
     document = problem(response, 500, "internal_error")
     assert "JSONDecodeError" not in document["detail"]

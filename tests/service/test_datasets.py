@@ -79,14 +79,15 @@ def test_refused_and_broken_uploads_leave_nothing_behind(service, http):
     problem(upload(http, b""), 422, "empty_file")
     problem(http.post("/v1/datasets?kind=matrix", files={"file": CSV}), 415, "multipart_body")
 
-    url, uploads = httpx2.URL(service.client.url), service.data_dir / "objects" / "uploads"
+    url = httpx2.URL(service.client.url)
+    eventually(lambda: not stored_files(service, "uploads"))
     with socket.create_connection((url.host, url.port)) as connection:
         head = f"Host: x\r\nAuthorization: {http.headers['authorization']}\r\nContent-Length: 30000000"
         connection.sendall(
             f"POST /v1/datasets?kind=matrix HTTP/1.1\r\n{head}\r\n\r\n".encode() + megabyte * 12
         )
-        eventually(lambda: list(uploads.glob("*/*")))
-    eventually(lambda: not list(uploads.iterdir()))
+        eventually(lambda: stored_files(service, "uploads"))
+    eventually(lambda: not stored_files(service, "uploads"))
     assert {dataset.id for dataset in service.client.datasets()} == before
 
 

@@ -3,12 +3,12 @@ from contextlib import closing
 import pytest
 
 from coweave_migrations.schema import upgrade
-from coweave_store.settings import Settings
-from coweave_store.store import Store
+from tests.deployments import open_store
+from tests.serving import new_settings
 
 
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(Settings(data_dir=tmp_path))) as opened:
+def store(request, deployment, tmp_path):
+    with closing(open_store(new_settings(request, deployment), tmp_path)) as opened:
         upgrade(opened.database)
         yield opened

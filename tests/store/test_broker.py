@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from coweave_store.broker import WORK
+from tests.serving import only_embedded
 
 
 def test_a_reader_beside_busy_writers_gets_every_message_whole(store):
@@ -17,6 +18,7 @@ def test_a_reader_beside_busy_writers_gets_every_message_whole(store):
     assert sorted(received) == sorted(sent)
 
 
+@only_embedded
 def test_another_applications_broker_setting_is_ignored(store, monkeypatch):
     monkeypatch.setenv("CELERY_BROKER_URL", "memory://")
     store.broker.publish(WORK, "job_1")

@@ -1,7 +1,6 @@
 """What one worker does with its children, on the shared service."""
 
 import signal
-from contextlib import closing
 
 import pytest
 from sqlalchemy import update
@@ -10,15 +9,20 @@ from coweave_client import Failed
 from coweave_store import tasks
 from coweave_store.broker import WORK
 from coweave_store.models import Task
-from coweave_store.settings import Settings
-from coweave_store.store import Store
-from tests.serving import PATIENCE, eventually, fork_server_of, held_in_child, is_gone, worker_paused
+from tests.serving import (
+    PATIENCE,
+    eventually,
+    fork_server_of,
+    held_in_child,
+    is_gone,
+    scratch_files,
+    worker_paused,
+)
 
 
 @pytest.fixture
 def store(service):
-    with closing(Store(Settings(data_dir=service.data_dir))) as opened:
-        yield opened
+    return service.store
 
 
 @pytest.fixture
@@ -32,7 +36,7 @@ def test_ending_a_job_kills_its_child(service, hold, ending):
     with hold() as (job, child):
         getattr(job, ending)()
         eventually(lambda: is_gone(child))
-    eventually(lambda: not list((service.data_dir / "scratch").iterdir()))
+    eventually(lambda: not scratch_files(service))
 
 
 @pytest.mark.parametrize(

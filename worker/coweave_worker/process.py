@@ -1,4 +1,4 @@
-"""The worker as a process of the embedded service."""
+"""The worker as a process."""
 
 import logging
 import os
@@ -36,10 +36,11 @@ def on_stop_signal(handler: Callable[[], object]) -> None:
 
 
 def main() -> None:
-    """Work on the data folder that the environment names, until a signal comes or standard input closes."""
+    """Work on the store that the environment names, until a signal comes."""
     configure_logging()
     on_stop_signal(sys.exit)
-    terminate_when_stdin_closes()
+    if "--stop-with-stdin" in sys.argv:
+        terminate_when_stdin_closes()
     try:
         start_fork_server()
         # Imported only now, so that the two processes load their code side by side.

@@ -128,9 +128,13 @@ def upgrade() -> None:
     op.create_index(op.f("ix_datasets_shared"), "datasets", ["shared"])
     op.create_table(
         "garbage",
+        sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("location", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("location", name=op.f("pk_garbage")),
+        sa.Column("again_at", sa.DateTime(timezone=True), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_garbage")),
+        sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_garbage_again_at"), "garbage", ["again_at"])
     op.create_table(
         "heartbeats",
         sa.Column("worker", sa.Text(), nullable=False),
