@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from coweave_analysis.arrays import Floats
-from coweave_analysis.causal.bootstrap import resample_counts
+from coweave_analysis.causal.bootstrap import mediate_groups, resample_counts
 from coweave_analysis.causal.cohort import Cohort
 from coweave_analysis.causal.logistic import PRIOR_SD
 from coweave_analysis.causal.module import ModuleMediation, both_chains, mediate_module
@@ -50,11 +50,8 @@ def find_mediators(
     if not directions or not _enough_samples(cohort, run):
         return found
     counts = resample_counts(spec.seed, range(spec.resamples), len(cohort.phenotype))
-    edges = np.cumsum([0, *map(len, tests)]) / sum(map(len, tests))
-    results, skipped = {}, []
-    for (module, direction), test, start, end in zip(
-        directions.items(), tests, edges, edges[1:], strict=False
-    ):
+    results, skipped, tested, groups = {}, [], {}, []
+    for module, test in zip(directions, tests, strict=False):
         test, values = _candidates(cohort, module, test, found.left_out)
         if len(test) < MIN_FEATURES:
             skipped.append(module)
@@ -67,15 +64,18 @@ def find_mediators(
             interaction=spec.interaction,
             cap=spec.weight_cap,
         )
+        tested[module] = test
+        groups.append((chains, values))
+    effects = mediate_groups(groups, counts, lambda batch: run.spread(batch, advance))
+    for (module, test), (chains, values), by_chain in zip(tested.items(), groups, effects, strict=True):
         results[module] = result = mediate_module(
             pd.Index(test.feature),
             values,
             chains,
-            counts,
+            by_chain,
             differential=test.fdr.to_numpy() < spec.alpha,
-            direction=direction,
+            direction=directions[module],
             alpha=spec.alpha,
-            advance=_between(advance, start, end),
         )
         frame = result.frame.assign(module=module, imputed_share=test.imputed_share.to_numpy())
         found.frames.append(frame.iloc[np.lexsort((frame.link_p, frame.role.map(_ROLE_ORDER)))])
@@ -83,10 +83,6 @@ def find_mediators(
     _warn_of_omissions(found, skipped, run)
     _warn_of_fits(results, found, len(cohort.phenotype), spec, run)
     return found
-
-
-def _between(advance: Advance, start: float, end: float) -> Advance:
-    return lambda done: advance(start + done * (end - start))
 
 
 def _candidates(

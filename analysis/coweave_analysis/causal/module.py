@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from coweave_analysis.arrays import Bools, Floats
-from coweave_analysis.causal.bootstrap import Mediation, mediate
+from coweave_analysis.causal.bootstrap import Mediation
 from coweave_analysis.causal.effects import Chain, Variable
 from coweave_analysis.causal.partial import partial_correlations
 from coweave_analysis.causal.roles import assign_roles
-from coweave_analysis.progress import Advance
 from coweave_analysis.stats.components import standardise
 
 
@@ -41,18 +40,13 @@ def mediate_module(
     features: pd.Index,
     values: Floats,
     chains: dict[str, Chain],
-    counts: Floats,
+    results: dict[str, Mediation],
     *,
     differential: Bools,
     direction: str,
     alpha: float,
-    advance: Advance,
 ) -> ModuleMediation:
     """`values` is samples by `features`, without gaps; `differential` marks those that pass their test."""
-    results = {
-        "forward": mediate(chains["forward"], values, counts, lambda done: advance(done / 2)),
-        "reverse": mediate(chains["reverse"], values, counts, lambda done: advance((1 + done) / 2)),
-    }
     roles = assign_roles(
         values, chains["forward"].target.values, chains["forward"].confounders.T, alpha=alpha
     )
