@@ -18,10 +18,11 @@ from coweave_cli.first_key import adopt_given_key, has_admin_key
 from coweave_cli.gateway import listen, run_gateway
 from coweave_cli.messages import BAD_INPUT, read_settings, stop
 from coweave_migrations.schema import SchemaError, require_current, revisions, upgrade
+from coweave_store.logs import configure_logging
 from coweave_store.outages import StorageUnavailableError, brief
 from coweave_store.settings import Settings
 from coweave_store.store import Store
-from coweave_worker.process import configure_logging, on_stop_signal, terminate_when_stdin_closes
+from coweave_worker.process import on_stop_signal, terminate_when_stdin_closes
 
 #: Long enough for most uploads in progress, and shorter than the 30 s that orchestrators usually allow.
 _GRACE_SECONDS = 25

@@ -12,8 +12,9 @@ from coweave_cli.gateway import GRACE_SECONDS, listen, run_gateway, url_of
 from coweave_cli.launch import end_process
 from coweave_cli.messages import BAD_INPUT, read_settings, stop
 from coweave_client.connection import URL_FILE
+from coweave_store.logs import configure_logging
 from coweave_store.store import Store
-from coweave_worker.process import configure_logging, on_stop_signal, terminate_when_stdin_closes
+from coweave_worker.process import on_stop_signal, terminate_when_stdin_closes
 from coweave_worker.recovery import recover
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from celery import Celery
+from kombu.entity import Exchange, Queue
 from kombu.transport import filesystem
 from kombu.utils.json import dumps
 
@@ -48,6 +49,10 @@ class Broker:
         else:
             url, transport = address, None
             options = {"socket_connect_timeout": 2, "socket_timeout": 3, "max_retries": 0}
+            # Every worker hears every message, since only a worker knows what it has room for.
+            # Celery does not declare a `Broadcast` queue when it publishes, and Redis then makes it a list.
+            to_all = Queue(_QUEUE, Exchange(_QUEUE, type="fanout"))  # type: ignore[no-untyped-call]
+            self.celery.conf.task_queues = [to_all]
         self.celery.conf.update(
             # Unlike broker_url, these are not overridden by another application's CELERY_BROKER_URL.
             broker_read_url=url,
@@ -84,11 +89,19 @@ class Broker:
         with self.celery.connection_for_write() as connection:
             connection.default_channel.queue_declare(_QUEUE)
 
+    def consume(self, threads: int) -> None:
+        """Run the tasks that are registered on `celery`, for ever."""
+        self.celery.WorkController(
+            pool="threads",
+            concurrency=threads,
+            use_eventloop=False,  # for `WatchfulConsumer`
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        ).start()
+
     def purge(self) -> None:
-        """Drop all messages, including any that a power cut left half written."""
+        """Drop a folder's messages, including any that a power cut left half written. Redis keeps none."""
         if isinstance(self._address, Path):
             for message in self._address.glob("*.msg"):
                 message.unlink(missing_ok=True)
-        else:
-            with self.celery.connection_for_write() as connection:
-                connection.default_channel.queue_purge(_QUEUE)

@@ -17,7 +17,7 @@ class WatchfulConsumer(Consumer):
     """Reconnects when no message has come for a while. It needs Celery's blocking loop.
 
     After a restart or a cut in the network, a connection to Redis can look open and deliver nothing. Each
-    worker publishes heartbeats, and Redis serves its waiting clients in turn, so silence means just that.
+    worker publishes heartbeats, and hears its own, so silence means just that.
     """
 
     silence_seconds: float = 3 * HEARTBEAT_SECONDS

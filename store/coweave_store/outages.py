@@ -1,6 +1,8 @@
 """Telling an outage, which passes, from a fault, which does not."""
 
+import errno
 import logging
+import re
 import sqlite3
 import threading
 import time
@@ -13,6 +15,7 @@ T = TypeVar("T")
 
 #: PostgreSQL's classes for a lost connection, a deadlock, a lack of resources and a shutdown.
 _PASSING_STATES = ("08", "40", "53", "57")
+_FULL_STORE = re.compile("507 Insufficient Storage|StorageFull|QuotaExceeded")
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,18 @@ def part_that_is_out(error: BaseException) -> str | None:
             state = getattr(cause, "sqlstate", None)
             return "database" if not state or state.startswith(_PASSING_STATES) else None
     return None
+
+
+def is_full(error: BaseException) -> bool:
+    """Whether a write failed for want of room, on a disk or in the object store."""
+    if isinstance(error, StorageUnavailableError):
+        return bool(_FULL_STORE.search(str(error)))
+    if isinstance(cause := getattr(error, "orig", None), sqlite3.Error):
+        return cause.sqlite_errorname == "SQLITE_FULL"
+    if not isinstance(error, OSError):
+        return False
+    # NumPy reports a write that fell short without the system's reason.
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "requested and" in str(error)
 
 
 def brief(error: BaseException) -> str:

@@ -2,20 +2,24 @@
 
 Changes are made inside the caller's transaction. An attempt is named by a random token, and each
 change that it makes is conditional on that token, so one that was cancelled or replaced changes nothing.
+The job or data set is always locked before its task, so that no two transactions wait for each other.
 """
 
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from typing import Any
 
-from sqlalchemy import bindparam, delete, func, select, update
+from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.orm import Session
 
+from coweave_store.clock import database_time
 from coweave_store.database import Database
-from coweave_store.models import Dataset, Garbage, Job, Lane, Task, TaskInput, failure, now
+from coweave_store.models import Dataset, Document, Garbage, Job, Lane, Shard, Task, TaskInput, failure, now
 
 _TASK = select(Task.id).where(Task.id == bindparam("id"))
+#: A guess at the memory for reading a file: a process, and so much for each byte. Workers correct it.
+_READER_BYTES, _PER_FILE_BYTE = 200_000_000, 4
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,15 @@ class Claim:
 
 def discard(session: Session, location: str) -> None:
     """Give up an object folder. `Store.collect_garbage` deletes it once the transaction has committed."""
-    session.merge(Garbage(location=location))
+    session.add(Garbage(location=location))
 
 
 def enqueue(
     session: Session, subject: Dataset | Job, lane: Lane, *, inputs: Mapping[str, str], memory_bytes: int = 0
 ) -> None:
     """Add an upload or job with its task. `inputs` gives the location of each id that it reads."""
+    if isinstance(subject, Dataset):
+        memory_bytes = _READER_BYTES + _PER_FILE_BYTE * subject.size_bytes
     reads = [TaskInput(input_id=name, location=location) for name, location in inputs.items()]
     task = Task(
         id=subject.id, project_id=subject.project_id, lane=lane, memory_bytes=memory_bytes, inputs=reads
@@ -47,46 +53,38 @@ def enqueue(
     session.add_all([subject, task])
 
 
-def first_in_line(session: Session) -> list[Task]:
-    """The oldest waiting task of each lane."""
-    oldest = select(func.min(Task.id)).where(Task.token.is_(None)).group_by(Task.lane)
-    return list(session.scalars(select(Task).where(Task.id.in_(oldest)).order_by(Task.id)))
-
-
-def claim(session: Session, task_id: str, lease_seconds: float) -> Claim | None:
+def claim(session: Session, task_id: str, lease_seconds: float, worker: str | None = None) -> Claim | None:
     """Start an attempt, unless the task is taken or over."""
-    token = secrets.token_hex(12)
-    attempts = session.scalar(
-        update(Task)
-        .where(Task.id == task_id, Task.token.is_(None))
-        .values(token=token, attempts=Task.attempts + 1, lease_until=now() + timedelta(seconds=lease_seconds))
-        .returning(Task.attempts)
-    )
-    if attempts is None:
+    subject, task = _lock(session, task_id)
+    if not task or task.token:
         return None
-    if job := session.get(Job, task_id):
-        job.attempts, job.started_at = attempts, now()
-        job.move("running")
-    return Claim(task_id, token)
+    task.token, task.worker = secrets.token_hex(12), worker
+    task.attempts, task.lease_until = task.attempts + 1, database_time(session, lease_seconds)
+    if isinstance(subject, Job):
+        subject.attempts, subject.started_at = task.attempts, now()
+        subject.move("running")
+    return Claim(task_id, task.token)
 
 
 def held(session: Session, claim: Claim) -> Task | None:
     """The task, locked, if this is still its current attempt."""
-    return session.scalar(
-        select(Task).where(Task.id == claim.id, Task.token == claim.token).with_for_update()
-    )
+    _, task = _lock(session, claim.id)
+    return task if task and task.token == claim.token else None
+
+
+def claims(session: Session, *, expired_only: bool = False, worker: str | None = None) -> list[Claim]:
+    query = select(Task.id, Task.token).where(Task.token.is_not(None))
+    if expired_only:
+        query = query.where(Task.lease_until < database_time(session))
+    if worker:
+        query = query.where(Task.worker == worker)
+    return [Claim(task_id, token) for task_id, token in session.execute(query.order_by(Task.id)) if token]
 
 
 def renew(session: Session, claims: Collection[Claim], lease_seconds: float) -> None:
-    current = Task.token.in_([claim.token for claim in claims])
-    session.execute(update(Task).where(current).values(lease_until=now() + timedelta(seconds=lease_seconds)))
-
-
-def claims(session: Session, *, expired_only: bool) -> list[Claim]:
-    query = select(Task.id, Task.token).where(Task.token.is_not(None))
-    if expired_only:
-        query = query.where(Task.lease_until < now())
-    return [Claim(task_id, token) for task_id, token in session.execute(query) if token]
+    if claims:
+        current = Task.token.in_([claim.token for claim in claims])
+        session.execute(update(Task).where(current).values(lease_until=database_time(session, lease_seconds)))
 
 
 def subject_of(session: Session, task_id: str) -> Dataset | Job:
@@ -102,22 +100,25 @@ def finish(session: Session, claim: Claim) -> Dataset | Job | None:
 
 
 def withdraw(session: Session, task_id: str) -> None:
-    """End a task from outside. A running attempt notices, and stops."""
-    if task := session.get(Task, task_id, with_for_update=True):
-        if task.token:
-            discard(session, Claim(task_id, task.token).location)
-        _end(session, task_id)
+    """End a task from outside, and lock its subject. A running attempt and its shards notice, and stop."""
+    _, task = _lock(session, task_id)
+    if not task:
+        return
+    if task.token:
+        discard(session, Claim(task_id, task.token).location)
+    _end(session, task_id)
 
 
-def put_back(session: Session, claim: Claim) -> None:
-    """Let the task wait again, as if this attempt had not been made."""
+def put_back(session: Session, claim: Claim, memory_bytes: int = 0) -> None:
+    """Let the task wait again, as if this attempt had not been made, with at least this memory estimate."""
     if task := _release(session, claim):
         task.attempts -= 1
+        task.memory_bytes = max(task.memory_bytes, memory_bytes)
         _wait_again(session, task)
 
 
-def abandon(session: Session, claim: Claim, max_attempts: int) -> None:
-    """Count the attempt as lost. The task waits again, or fails if it has had all its attempts."""
+def abandon(session: Session, claim: Claim, max_attempts: int, error: Document | None = None) -> None:
+    """Count the attempt as lost. The task waits again, or fails with `error` if it has had all attempts."""
     if not (task := _release(session, claim)):
         return
     if task.attempts < max_attempts:
@@ -127,7 +128,16 @@ def abandon(session: Session, claim: Claim, max_attempts: int) -> None:
         f"The work was interrupted in each of its {task.attempts} attempts, by a crash or a fault in the "
         "service. Submit it again; if that fails too, ask the operator to look at the service's log."
     )
-    _end(session, task.id).fail(failure("interrupted", message))
+    _end(session, task.id).fail(error or failure("interrupted", message))
+
+
+def expire(session: Session, claim: Claim, max_attempts: int) -> bool:
+    """Abandon an attempt, unless its lease was renewed at the last moment."""
+    task = held(session, claim)
+    if not (task and task.lease_until and task.lease_until < database_time(session)):
+        return False
+    abandon(session, claim, max_attempts)
+    return True
 
 
 def is_unfinished(database: Database, task_id: str) -> bool:
@@ -141,10 +151,20 @@ def readers(session: Session, input_id: str) -> list[str]:
     return list(session.scalars(select(TaskInput.task_id).where(TaskInput.input_id == input_id)))
 
 
+def _lock(session: Session, task_id: str) -> tuple[Dataset | Job | None, Task | None]:
+    """Both rows as they are now, even if the session read them before."""
+    model: Any = Job if task_id.startswith(f"{Job.id_prefix}_") else Dataset
+    session.flush()
+    subject = session.get(model, task_id, with_for_update=True, populate_existing=True)
+    return subject, session.get(Task, task_id, with_for_update=True, populate_existing=True)
+
+
 def _release(session: Session, claim: Claim) -> Task | None:
     discard(session, claim.location)
-    if task := held(session, claim):
-        task.token = task.lease_until = None
+    if not (task := held(session, claim)):
+        return None
+    session.execute(delete(Shard).where(Shard.task_id == task.id))
+    task.token = task.lease_until = task.worker = None
     return task
 
 

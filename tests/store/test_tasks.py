@@ -41,7 +41,7 @@ def test_only_the_current_attempt_finishes_and_only_once(store):
     do(store, tasks.abandon, stale, 1)
     assert do(store, tasks.finish, stale) is None
     assert column(store, Job.status) == ["running"]
-    assert column(store, Garbage.location) == [stale.location]
+    assert set(column(store, Garbage.location)) == {stale.location}
     assert do(store, tasks.finish, current).id == job
     assert do(store, tasks.claim, job, 30) is None
 
@@ -74,11 +74,14 @@ def test_a_withdrawn_task_frees_its_inputs_and_cannot_finish(store):
     assert do(store, tasks.finish, claim) is None
 
 
-def test_each_lane_is_served_in_order(store):
-    first, second, small = enqueue(store), enqueue(store), enqueue(store, "small_jobs")
-    assert [task.id for task in do(store, tasks.first_in_line)] == [first, small]
-    do(store, tasks.claim, first, 30)
-    assert [task.id for task in do(store, tasks.first_in_line)] == [second, small]
+def test_a_lease_that_is_renewed_at_the_last_moment_is_not_ended(store):
+    claim = do(store, tasks.claim, enqueue(store), -1)
+    (lapsed,) = do(store, tasks.claims, expired_only=True)
+    do(store, tasks.renew, [claim], 30)
+    assert not do(store, tasks.expire, lapsed, 3)
+    do(store, tasks.renew, [claim], -1)
+    assert do(store, tasks.expire, lapsed, 3)
+    assert column(store, Job.status) == ["queued"]
 
 
 def test_discarded_objects_go_and_their_neighbours_stay(store, tmp_path):

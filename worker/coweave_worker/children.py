@@ -9,17 +9,29 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from coweave_worker.orders import OUT_OF_MEMORY, Failure, Order, Progress, Success, internal_error
+import psutil
+
+from coweave_worker.line import Line
+from coweave_worker.orders import (
+    OUT_OF_MEMORY,
+    Failure,
+    Order,
+    Progress,
+    ShardRequest,
+    Success,
+    internal_error,
+)
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 # Starting one process polls all the others, and two threads that poll one process lose its exit code.
 _PROCESSES = threading.Lock()
-_REPORT_SECONDS = 0.5
 _ORPHANED = 255
 
 
@@ -29,20 +41,27 @@ def start_fork_server() -> None:
     forkserver.ensure_running()
 
 
-def await_fork_server() -> None:
-    """Return once children can start. The first time ever, that includes compiling."""
+def await_fork_server() -> str:
+    """Return the worker's build, once children can start. The first time ever, that includes compiling."""
     with Child(None) as child:
-        child.receive(None)
+        if not isinstance(answer := child.receive(None), Success):
+            raise ChildProcessError("The numerical code cannot run")
+    return answer.provenance["build"]
 
 
 class Child:
     """A process that carries out one order, and is gone when the `with` block ends."""
 
     def __init__(self, order: Order | None, *, background: bool = False) -> None:
-        self._pipe, their_end = _CONTEXT.Pipe(duplex=False)
+        self._pipe, their_end = _CONTEXT.Pipe()
         self._process = _CONTEXT.Process(target=_child_main, args=(order, their_end, background))
         with their_end, _PROCESSES:
             self._process.start()
+        # Unlike the process object, this may be used by any thread at any time.
+        self._handle: psutil.Process | None = None
+        with suppress(psutil.NoSuchProcess):
+            self._handle = psutil.Process(self._process.pid)
+        self._killed = False
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +75,25 @@ class Child:
             self._process.close()
         self._pipe.close()
 
-    def receive(self, timeout: float | None) -> Progress | Success | Failure | None:
+    def kill(self) -> None:
+        self._killed = True
+        with suppress(psutil.NoSuchProcess):
+            if self._handle:
+                self._handle.kill()
+
+    def memory_bytes(self) -> int:
+        """What it has in memory that the kernel cannot drop, as it can the pages of files."""
+        with suppress(psutil.NoSuchProcess):
+            if self._handle:
+                memory = self._handle.memory_info()
+                return memory.rss - getattr(memory, "shared", 0)
+        return 0
+
+    def reply(self, answer: object) -> None:
+        with suppress(OSError):  # `receive` tells that it has gone
+            self._pipe.send(answer)
+
+    def receive(self, timeout: float | None) -> Progress | ShardRequest | Success | Failure | None:
         """The child's next message, or None if there is none in time."""
         if not self._pipe.poll(timeout):
             return None
@@ -67,7 +104,7 @@ class Child:
         if code == _ORPHANED:
             raise ChildProcessError("The child was lost together with the fork server")
         # If the whole service is being killed, one process at a time, this job should be tried again.
-        time.sleep(0.5)
+        time.sleep(0 if self._killed else 0.5)
         return OUT_OF_MEMORY if code == -signal.SIGKILL else internal_error(f"exit status {code}")
 
     def _exit_code(self) -> int | None:
@@ -77,31 +114,17 @@ class Child:
 
 
 def _child_main(order: Order | None, pipe: Connection, background: bool) -> None:
-    from coweave_worker.compute import carry_out
+    from coweave_worker.compute import build, carry_out
 
     threading.Thread(target=_exit_with_worker, daemon=True).start()
     if background:
         os.nice(5)  # leaves the gateway, uploads and small jobs responsive on busy cores
-    pipe.send(order and carry_out(order, _Reporter(pipe)))
+    with suppress(OSError):  # should the kernel have to kill, better a job than the worker or a database
+        Path("/proc/self/oom_score_adj").write_text("500")
+    pipe.send(carry_out(order, Line(pipe)) if order else Success(None, {}, provenance={"build": build()}))
 
 
 def _exit_with_worker() -> None:
     if worker := multiprocessing.parent_process():
         worker.join()
         os._exit(1)
-
-
-class _Reporter:
-    """Sends each new stage, and progress within a stage twice a second. Threads may share it."""
-
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
-        self._lock = threading.Lock()
-        self._stage = ""
-        self._sent_at = 0.0
-
-    def __call__(self, stage: str, fraction: float) -> None:
-        with self._lock:
-            if stage != self._stage or time.monotonic() - self._sent_at >= _REPORT_SECONDS:
-                self._stage, self._sent_at = stage, time.monotonic()
-                self._pipe.send(Progress(stage, float(fraction)))

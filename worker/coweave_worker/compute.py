@@ -1,9 +1,12 @@
 """What a child does: files in, files out. It touches neither the database nor the object store."""
 
-import errno
-import traceback
-from collections.abc import Callable, Mapping
+import hashlib
+import logging
+from collections.abc import Mapping
 from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_info
 
 from coweave_analysis import export
 from coweave_analysis.dataset_files import describe, load_dataset, save_dataset
@@ -14,35 +17,51 @@ from coweave_analysis.local import checksum, modules_of
 from coweave_analysis.progress import Run
 from coweave_analysis.readers.options import ReadOptions
 from coweave_analysis.readers.reading import read_file
+from coweave_analysis.shards import in_turn
 from coweave_analysis.threads import thread_count
 from coweave_analysis.validation import read_options, read_spec
 from coweave_store.layout import MODULES, table_file
+from coweave_store.outages import is_full
+from coweave_worker.line import Line
 from coweave_worker.orders import (
+    DISK_FULL,
     OUT_OF_MEMORY,
     Failure,
     JobOrder,
     Order,
     ReadOrder,
     Saved,
+    ShardOrder,
     Success,
     internal_error,
+    size_of,
 )
+from coweave_worker.spreading import Spreader, compute_shard
+
+log = logging.getLogger(__name__)
 
 
-def carry_out(order: Order, report: Callable[[str, float], None]) -> Success | Failure:
+def carry_out(order: Order, line: Line) -> Success | Failure:
     try:
-        return _read(order) if isinstance(order, ReadOrder) else _run(order, Run(report))
+        if isinstance(order, ShardOrder):
+            return compute_shard(order)
+        if isinstance(order, ReadOrder):
+            return _read(order)
+        return _run(order, Run(line.report, Spreader(order.shards, line) if order.shards else in_turn))
     except InputError as error:
         return Failure(error.code, error.message, error.field)
     except MemoryError:
         return OUT_OF_MEMORY
     except Exception as error:
-        traceback.print_exc()
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return Failure(
-                "disk_full", "The service's disk is full. Delete data sets or jobs, and try again."
-            )
-        return internal_error(type(error).__name__)
+        log.exception("The computation failed")
+        return DISK_FULL if is_full(error) else internal_error(type(error).__name__)
+
+
+def build() -> str:
+    """Equal on two workers that have the same software and use the same processor instructions."""
+    blas = sorted({str(library.get("architecture")) for library in threadpool_info()})
+    simd = np.show_config("dicts")["SIMD Extensions"]
+    return hashlib.sha256(repr((export.versions(), blas, simd)).encode()).hexdigest()[:16]
 
 
 def _read(order: ReadOrder) -> Success:
@@ -72,11 +91,11 @@ def _run(order: JobOrder, run: Run) -> Success:
         _save_others(result.datasets, order),
         export.describe_result(result),
         {"versions": export.versions(), "threads": thread_count()},
-        _size(order.main),
+        size_of(order.main),
     )
 
 
-def _save_others(datasets: Mapping[str, Dataset], order: Order) -> dict[str, Saved]:
+def _save_others(datasets: Mapping[str, Dataset], order: ReadOrder | JobOrder) -> dict[str, Saved]:
     # Each has a folder beside the main one, so that it can outlive what made it.
     return {
         key: _save(datasets[key], order.main.with_name(str(number))) for number, key in enumerate(datasets)
@@ -86,8 +105,4 @@ def _save_others(datasets: Mapping[str, Dataset], order: Order) -> dict[str, Sav
 def _save(dataset: Dataset, folder: Path) -> Saved:
     save_dataset(dataset, folder)
     files = sorted(folder.iterdir())
-    return Saved(folder.name, export.plain(describe(dataset)), _size(folder), checksum(*files))
-
-
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return Saved(folder.name, export.plain(describe(dataset)), size_of(folder), checksum(*files))

@@ -12,7 +12,9 @@ def _load() -> None:
     import coweave_worker.children
     import coweave_worker.compute  # noqa: F401
     from coweave_analysis import export, kinds, threads
+    from coweave_store.logs import configure_logging
 
+    configure_logging()
     kinds.load_methods()
     export.versions()
     threads.thread_count()

@@ -1,6 +1,5 @@
 """The worker as a process."""
 
-import logging
 import os
 import signal
 import sys
@@ -10,13 +9,8 @@ from contextlib import suppress
 
 import psutil
 
+from coweave_store.logs import configure_logging
 from coweave_worker.children import await_fork_server, start_fork_server
-
-
-def configure_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    for name in ("coweave_cli", "coweave_service", "coweave_store", "coweave_worker"):
-        logging.getLogger(name).setLevel(logging.INFO)
 
 
 def terminate_when_stdin_closes() -> None:
@@ -49,8 +43,8 @@ def main() -> None:
         from coweave_worker.worker import Worker
 
         stopping = threading.Event()
-        worker = Worker(Store(Settings()), stopping)
-        await_fork_server()
+        store = Store(Settings())
+        worker = Worker(store, stopping, build=await_fork_server())
         # Setting an event inside a signal handler can deadlock with the wait that it interrupts.
         on_stop_signal(lambda: threading.Thread(target=stopping.set).start())
         worker.run()
