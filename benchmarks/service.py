@@ -1,7 +1,13 @@
-"""What the service adds to the computation: `python -m benchmarks.service`. There is no peer to compare."""
+"""What the service adds to the computation: `python -m benchmarks.service [embedded] [facility]`.
+
+There is no peer to compare with. The facility's servers share this machine's cores.
+"""
 
 import asyncio
+import contextlib
+import hashlib
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,10 +18,12 @@ import psutil
 from rich.console import Console
 from rich.table import Table
 
-from coweave_cli.launch import launch
-from tests.serving import fork_server_of, is_gone, simulate, upload_study
+from tests.deployments import DEPLOYMENTS, run_service
+from tests.servers import Servers
+from tests.serving import fork_server_of, is_gone, simulate, upload_study, worker_paused
 
 CLIENTS, CALLS = 50, 30
+UPLOAD_MB = 2000
 
 
 def timed(function):
@@ -72,33 +80,64 @@ def cancel(service, jobs):
         time.sleep(0.01)
 
 
-def measure(folder):
+def large_upload(service):
+    """The worker is frozen meanwhile, so that this measures the gateway and the store alone."""
+    gateway, digest, sizes = psutil.Process(service.process.pid), hashlib.sha256(), []
+    block = np.random.default_rng(0).bytes(10**6)
+
+    def body():
+        for _ in range(UPLOAD_MB):
+            sizes.append(gateway.memory_info().rss / 1e6)
+            digest.update(block)
+            yield block
+
+    with worker_paused(service):
+        seconds, response = timed(
+            lambda: service.client.http.post("/v1/datasets?kind=matrix", content=body())
+        )
+        dataset = response.raise_for_status().json()
+        assert dataset["sha256"] == digest.hexdigest()
+        assert sum(service.store.objects.sizes(f"uploads/{dataset['id']}").values()) == UPLOAD_MB * 10**6
+        service.client.dataset(dataset["id"]).delete()
+    yield "2 GB upload (s)", seconds, None
+    yield "Gateway's memory before it (MB)", sizes[0], None
+    yield "Growth over the first tenth (MB)", max(sizes[: UPLOAD_MB // 10]) - sizes[0], None
+    yield "Growth over all of it (MB)", max(sizes) - sizes[0], 100
+
+
+def measure(folder, variables):
     simulate(5000, 128)[0].to_csv(folder / "matrix.csv")
     started = time.perf_counter()
-    with launch(folder / "service") as service:
-        yield "Start, until ready", time.perf_counter() - started, None
+    with run_service(folder / "service", variables) as service:
+        yield "Start, until ready (s)", time.perf_counter() - started, None
         client = service.client
         small, large = upload_study(client), upload_study(client, n_features=15_000, n_samples=100)
-        yield "Trivial job, idle", trivial_job(client, small), 1
-        yield "Added to a 5,000 x 128 network", added_to_a_network(client, folder / "matrix.csv"), 1
+        yield "Trivial job, idle (s)", trivial_job(client, small), 1
+        yield "Added to a 5,000 x 128 network (s)", added_to_a_network(client, folder / "matrix.csv"), 1
 
         busy = [client.submit(large.spec()) for _ in range(4 * psutil.cpu_count())]
-        yield "Trivial job, all cores busy", trivial_job(client, small), 1
-        calls = asyncio.run(status_calls(client, busy[-1]))
-        yield f"Status call, {CLIENTS} clients, all cores busy: median", np.median(calls), None
-        yield "The same: 99th percentile", np.quantile(calls, 0.99), 0.1
+        yield "Trivial job, all cores busy (s)", trivial_job(client, small), 1
+        calls = 1000 * asyncio.run(status_calls(client, busy[-1]))
+        yield f"Status call, {CLIENTS} clients, all cores busy: median (ms)", np.median(calls), None
+        yield "The same: 99th percentile (ms)", np.quantile(calls, 0.99), 100
         unfinished = [job for job in reversed(busy) if not job.refresh().finished]
-        yield "Cancel, until the processes are gone", timed(lambda: cancel(service, unfinished))[0], 2
+        yield "Cancel, until the processes are gone (s)", timed(lambda: cancel(service, unfinished))[0], 2
+        yield from large_upload(service)
 
 
-def main():
-    table = Table("Measure", "Seconds", "Target", title="Service")
-    with tempfile.TemporaryDirectory() as folder:
-        for name, seconds, target in measure(Path(folder)):
-            verdict = "" if target is None else f"{target:g} s {'met' if seconds <= target else 'MISSED'}"
-            table.add_row(name, f"{seconds:.3f}", verdict)
-    Console(width=140).print(table)
+def main(deployments):
+    for deployment in deployments:
+        table = Table("Measure", "Found", "Target", title=f"Service, {deployment}")
+        with contextlib.ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            variables = stack.enter_context(Servers()).new_settings() if deployment == "facility" else {}
+            for name, found, target in measure(folder, variables):
+                verdict = "" if target is None else f"{target:g} {'met' if found <= target else 'MISSED'}"
+                table.add_row(name, f"{found:.3g}", verdict)
+        Console(width=140).print(table)
 
 
 if __name__ == "__main__":
-    main()
+    if not set(sys.argv[1:]) <= set(DEPLOYMENTS):
+        sys.exit(__doc__)
+    main(sys.argv[1:] or DEPLOYMENTS)

@@ -59,6 +59,10 @@ class Node:
         kill_family(self.process)
         self.process.stdin.close()
 
+    def restart(self):
+        self.kill()
+        self.start()
+
     def stop(self):
         end_process(self.process, 30)
         self.process.stdin.close()
@@ -102,7 +106,7 @@ def run_service(folder, variables, *, gateways=1, workers=1):
         (folder / "url").write_text(nodes[0].url)
         (folder / "api-key").write_text(key)
         clients = [stack.enter_context(Client(node.url, key)) for node in nodes[:gateways]]
-        deadline = time.monotonic() + 600
+        deadline = time.monotonic() + 240
         while not all(client.is_ready() for client in clients):
             alive = all(node.process.poll() is None for node in nodes)
             assert alive and time.monotonic() < deadline, log.read_text()[-4000:]

@@ -194,6 +194,11 @@ class Seaweed(Server):
     def ping(self):
         httpx2.get(f"{self.endpoint}/healthz", trust_env=False).raise_for_status()
 
+    def close(self):
+        self.kill()
+        for part, port in self.ports.items():  # no option moves these
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port + GRPC}.sock").unlink(missing_ok=True)
+
     def make_bucket(self):
         (script,) = self.compose_command("bucket")
         script = script.replace(":9333", f":{self.ports['master']}")

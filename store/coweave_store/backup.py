@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Integer, delete, func, insert, select
 from coweave_store import garbage, tasks
 from coweave_store.database import Database
 from coweave_store.layout import DATABASE_FILE, OBJECTS_FOLDER
-from coweave_store.models import ApiKey, Base, Dataset, Garbage, Heartbeat, Job, now
+from coweave_store.models import ApiKey, Base, Capacity, Dataset, Garbage, Heartbeat, Job, now
 from coweave_store.objects import FolderObjects, flush
 from coweave_store.store import Store
 
@@ -38,7 +38,7 @@ def back_up(store: Store, copy: Database, folder: Path) -> list[str]:
             # Attempts that are running now will have been lost, through no fault of theirs.
             for claim in tasks.claims(session, expired_only=False):
                 tasks.put_back(session, claim)
-            for model in (Garbage, Heartbeat):
+            for model in (Capacity, Garbage, Heartbeat):
                 session.execute(delete(model))
             locations = garbage.locations_in_use(session)
         for location in locations:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from celery.worker.consumer import Consumer
-from kombu import Connection
 
 from coweave_store.broker import HEARTBEAT_SECONDS
 
@@ -23,7 +22,7 @@ class WatchfulConsumer(Consumer):
     silence_seconds: float = 3 * HEARTBEAT_SECONDS
     _heard_at = 0.0
 
-    def ensure_connected(self, conn: Connection) -> Connection:
+    def ensure_connected(self, conn: Any) -> Any:
         def report(error: Exception, _: float) -> None:
             log.warning("Waiting for the broker: %s", error)
 

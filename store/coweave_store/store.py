@@ -2,24 +2,22 @@
 
 import logging
 import threading
-from datetime import timedelta
 from tempfile import TemporaryDirectory
 
 from sqlalchemy import select
 
 from coweave_store import garbage
 from coweave_store.broker import HEARTBEAT_SECONDS, Broker
+from coweave_store.clock import database_time
 from coweave_store.database import Database
 from coweave_store.layout import DATABASE_FILE, OBJECTS_FOLDER
-from coweave_store.models import Heartbeat, now
+from coweave_store.models import Heartbeat
 from coweave_store.objects import FolderObjects, Objects
 from coweave_store.outages import brief, part_that_is_out
 from coweave_store.s3 import S3Objects
 from coweave_store.settings import Settings
 
 log = logging.getLogger(__name__)
-
-__all__ = ["HEARTBEAT_SECONDS", "Store"]
 
 
 class Store:
@@ -55,12 +53,12 @@ class Store:
 
     def has_worker(self, host: str | None = None) -> bool:
         """Whether a message has lately passed through the broker to a worker, or to one on `host`."""
-        recently = now() - timedelta(seconds=4 * HEARTBEAT_SECONDS)
-        query = select(Heartbeat.worker).where(Heartbeat.seen_at > recently)
+        query = select(Heartbeat.worker)
         if host:
             query = query.where(Heartbeat.worker.startswith(f"{host}:", autoescape=True))
         with self.database.read() as session:
-            return session.scalar(query.limit(1)) is not None
+            recent = Heartbeat.seen_at > database_time(session, -4 * HEARTBEAT_SECONDS)
+            return session.scalar(query.where(recent).limit(1)) is not None
 
     def why_not_ready(self) -> str | None:
         """A sentence for callers without a key. The cause goes to the log."""

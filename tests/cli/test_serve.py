@@ -95,7 +95,9 @@ def test_work_survives_sigkill_and_sigterm_of_the_whole_service(tmp_path):
 
     with run_service(data_dir, SETTINGS | {"COWEAVE_API_KEY": "a-new-key"}) as service:
         assert service.client.job(stopped.id).wait(timeout=PATIENCE).attempts == 1
-        assert not (data_dir / "api-key").exists()
+        assert not (data_dir / "api-key").exists() and "is now the first key" in service.log.read_text()
+        written = [data_dir / "coweave.db", *data_dir.glob("objects/outputs/**/*")]
+        assert not any(path.stat().st_mode & 0o077 for path in written)
         with Client(service.client.url, first_key) as outdated, pytest.raises(ApiError, match="not valid"):
             outdated.job(stopped.id)
 

@@ -6,11 +6,14 @@ from sqlalchemy import text
 from coweave_migrations.schema import NewerSchemaError, upgrade
 from coweave_store.database import Database
 from coweave_store.models import Base
+from tests.serving import new_settings
 
 
 @pytest.fixture
-def database(tmp_path):
-    opened = Database(tmp_path / "100% ? odd.db")
+def database(request, deployment, tmp_path):
+    opened = Database(
+        new_settings(request, deployment).get("COWEAVE_DATABASE_URL", tmp_path / "100% ? odd.db")
+    )
     upgrade(opened)
     yield opened
     opened.engine.dispose()
@@ -20,7 +23,7 @@ def test_the_revisions_build_exactly_the_models(database):
     upgrade(database)
     with database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
-        assert connection.scalar(text("PRAGMA foreign_keys")) == 1
+        assert not database.is_sqlite or connection.scalar(text("PRAGMA foreign_keys")) == 1
 
 
 def test_a_database_from_a_later_version_is_refused(database):

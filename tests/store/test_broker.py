@@ -4,6 +4,7 @@ from coweave_store.broker import WORK
 from tests.serving import only_embedded
 
 
+@only_embedded
 def test_a_reader_beside_busy_writers_gets_every_message_whole(store):
     sent = [f"job_{number}" for number in range(400)]
     received = []
