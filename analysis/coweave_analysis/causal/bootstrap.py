@@ -19,7 +19,7 @@ from coweave_analysis.threads import in_threads
 #: Newton's last step in an estimate and in a resample, whose error need only be far below the sampling error.
 _EXACT, _RESAMPLED = 1e-7, 5e-3
 #: About how many times longer a feature takes with a binary target than with a continuous one.
-_LOGISTIC_COST = 10
+_LOGISTIC_COST = 6
 
 
 class Estimate(NamedTuple):

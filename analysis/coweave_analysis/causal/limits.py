@@ -2,8 +2,8 @@
 
 from coweave_analysis.threads import thread_count
 
-#: The bootstrap keeps the draws of this many features at a time.
-FEATURES_PER_BLOCK = 512
+#: The bootstrap keeps the draws of this many features at a time. Each block is one shardable piece.
+FEATURES_PER_BLOCK = 256
 #: One thread works on a stack of resamples whose arrays each hold about this many numbers.
 STACK_CELLS = 2**18
 
