@@ -90,7 +90,8 @@ def waiting_line(session: Session, room: Room) -> list[Task]:
         jobs = running[task.project_id, "small_jobs"] + running[task.project_id, "large_jobs"]
         if task.lane == "uploads" or quota is None or jobs < quota:
             by_lane[task.lane].append(task)
-    return list(heapq.merge(*by_lane.values(), key=lambda task: task.id))
+    # Between lanes the older goes first. After its prefix, an id sorts by time.
+    return list(heapq.merge(*by_lane.values(), key=lambda task: task.id.partition("_")[2]))
 
 
 def claim_next(

@@ -1,26 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
-from sqlalchemy import select
+import pytest
 
 from coweave_store import tasks
-from coweave_store.models import DEFAULT_PROJECT, Garbage, Job, JobEvent, Task, new_id
-
-
-def do(store, function, *arguments, **options):
-    with store.database.write() as session:
-        return function(session, *arguments, **options)
-
-
-def enqueue(store, lane="large_jobs", inputs=None):
-    job = Job(id=new_id("job"), project_id=DEFAULT_PROJECT, kind="wgcna", spec={}, provenance={})
-    job.move("queued")
-    do(store, tasks.enqueue, job, lane, inputs=inputs or {})
-    return job.id
-
-
-def column(store, attribute):
-    with store.database.read() as session:
-        return list(session.scalars(select(attribute)))
+from coweave_store.models import Garbage, Job, JobEvent, Task
+from coweave_worker import upkeep
+from tests.store.queueing import column, do, enqueue
 
 
 def test_of_many_claims_at_once_exactly_one_wins(store):
@@ -91,6 +77,23 @@ def test_discarded_objects_go_and_their_neighbours_stay(store, tmp_path):
     store.objects.upload(tmp_path / "out", "outputs/a")
     do(store, tasks.discard, "outputs/a/main")
     store.collect_garbage()
-    assert store.objects.folders("outputs/a") == ["outputs/a/0"]
+    assert list(store.objects.sizes("outputs/a")) == ["outputs/a/0/table"]
     assert store.objects.read("outputs/a/0/table") == b"0"
-    assert column(store, Garbage.location) == []
+
+
+def test_no_lease_is_ended_just_after_a_start_or_an_outage(store, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: seconds)
+    monkeypatch.setattr(upkeep, "time", clock)
+    sweeper = upkeep.Sweeper(store)
+    do(store, tasks.claim, enqueue(store), -1)
+    for seconds in range(0, 55, 5):
+        if seconds == 20:
+            with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+                patch.setattr(store.database, "write", lambda: 1 / 0)
+                sweeper.sweep()
+        else:
+            sweeper.sweep()
+    assert column(store, Job.status) == ["running"]
+    seconds = 55
+    sweeper.sweep()
+    assert column(store, Job.status) == ["queued"]

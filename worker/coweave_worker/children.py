@@ -33,6 +33,8 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 # Starting one process polls all the others, and two threads that poll one process lose its exit code.
 _PROCESSES = threading.Lock()
 _ORPHANED = 255
+#: Finding a child's own children reads the whole process table.
+_CENSUS_SECONDS = 0.5
 
 
 def start_fork_server() -> None:
@@ -57,10 +59,14 @@ class Child:
         self._process = _CONTEXT.Process(target=_child_main, args=(order, their_end, background))
         with their_end, _PROCESSES:
             self._process.start()
+        assert self._process.pid
+        self._pid = self._process.pid
+        self._offspring: list[psutil.Process] = []
+        self._counted_at = time.monotonic()
         # Unlike the process object, this may be used by any thread at any time.
         self._handle: psutil.Process | None = None
         with suppress(psutil.NoSuchProcess):
-            self._handle = psutil.Process(self._process.pid)
+            self._handle = psutil.Process(self._pid)
         self._killed = False
 
     def __enter__(self) -> Self:
@@ -69,25 +75,33 @@ class Child:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._process.kill()
+        self.kill()
         self._exit_code()
         with _PROCESSES:
             self._process.close()
         self._pipe.close()
 
     def kill(self) -> None:
+        """Also ends the processes that it started."""
         self._killed = True
         with suppress(psutil.NoSuchProcess):
             if self._handle:
                 self._handle.kill()
+        # No new process can be given the id of a group that still has a member.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._pid, signal.SIGKILL)
 
     def memory_bytes(self) -> int:
-        """What it has in memory that the kernel cannot drop, as it can the pages of files."""
+        """What it and its offspring hold that the kernel cannot drop, as it can the pages of files."""
+        total = 0
         with suppress(psutil.NoSuchProcess):
-            if self._handle:
-                memory = self._handle.memory_info()
-                return memory.rss - getattr(memory, "shared", 0)
-        return 0
+            if self._handle and time.monotonic() - self._counted_at > _CENSUS_SECONDS:
+                self._offspring, self._counted_at = self._handle.children(recursive=True), time.monotonic()
+        for process in filter(None, [self._handle, *self._offspring]):
+            with suppress(psutil.NoSuchProcess):
+                memory = process.memory_info()
+                total += memory.rss - getattr(memory, "shared", 0)
+        return total
 
     def reply(self, answer: object) -> None:
         with suppress(OSError):  # `receive` tells that it has gone
@@ -116,6 +130,7 @@ class Child:
 def _child_main(order: Order | None, pipe: Connection, background: bool) -> None:
     from coweave_worker.compute import build, carry_out
 
+    os.setpgid(0, 0)
     threading.Thread(target=_exit_with_worker, daemon=True).start()
     if background:
         os.nice(5)  # leaves the gateway, uploads and small jobs responsive on busy cores
@@ -127,4 +142,4 @@ def _child_main(order: Order | None, pipe: Connection, background: bool) -> None
 def _exit_with_worker() -> None:
     if worker := multiprocessing.parent_process():
         worker.join()
-        os._exit(1)
+        os.killpg(0, signal.SIGKILL)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -65,6 +66,7 @@ def build() -> str:
 
 
 def _read(order: ReadOrder) -> Success:
+    tempfile.tempdir = str(order.file.parent)  # an unpacked file may be larger than /tmp
     samples = load_dataset(order.samples) if order.samples else None
     reading = read_file(
         order.file,

@@ -4,8 +4,8 @@ import gc
 import signal
 
 # Only the worker ends a child. A signal to the whole service must not look like a failed job.
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
+for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+    signal.signal(_number, signal.SIG_IGN)
 
 
 def _load() -> None:
