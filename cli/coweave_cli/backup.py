@@ -11,7 +11,7 @@ import typer
 from coweave_cli.data_folder import exclusive
 from coweave_cli.facility import explaining_failures
 from coweave_cli.messages import BAD_INPUT, read_settings, stop
-from coweave_migrations.schema import require_current, upgrade
+from coweave_migrations.schema import require_current, revisions, upgrade
 from coweave_store import backup as backups
 from coweave_store.database import Database
 from coweave_store.layout import DATABASE_FILE
@@ -50,7 +50,9 @@ def restore(folder: Path, data_dir: Path) -> None:
                     Path(shutil.copyfile(folder / DATABASE_FILE, Path(scratch, DATABASE_FILE)))
                 ) as copy,
             ):
-                upgrade(store.database)
+                if revisions(store.database)[0] is None:
+                    upgrade(store.database)
+                require_current(store.database)
                 backups.restore(store, copy, folder, keys)
     except backups.BackupError as error:
         stop(str(error))

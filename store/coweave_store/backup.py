@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Integer, delete, func, insert, select
 from coweave_store import garbage, tasks
 from coweave_store.database import Database
 from coweave_store.layout import DATABASE_FILE, OBJECTS_FOLDER
-from coweave_store.models import ApiKey, Base, Capacity, Dataset, Garbage, Heartbeat, Job, now
+from coweave_store.models import ApiKey, Base, Capacity, Dataset, Garbage, Heartbeat, Job, Project, now
 from coweave_store.objects import FolderObjects, flush
 from coweave_store.store import Store
 
@@ -83,8 +83,8 @@ def restore(store: Store, copy: Database, folder: Path, keys: list[str]) -> None
 
 
 def _require_unused(connection: Connection) -> None:
-    # `coweave migrate` may have made the first key.
-    for model, allowed in ((Dataset, 0), (Job, 0), (ApiKey, 1)):
+    # `coweave migrate` makes the default project, and may have made the first key.
+    for model, allowed in ((Dataset, 0), (Job, 0), (Project, 1), (ApiKey, 1)):
         if connection.execute(select(func.count()).select_from(model)).scalar_one() > allowed:
             raise BackupError(
                 f"The database is in use: its table {model.__tablename__} has rows. "

@@ -49,6 +49,9 @@ class Broker:
         else:
             url, transport = address, None
             options = {"socket_connect_timeout": 2, "socket_timeout": 3, "max_retries": 0}
+            if url.startswith("rediss:") and "ssl_" not in url.partition("?")[2]:
+                # Given no TLS option, kombu would accept any certificate.
+                url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
             # Every worker hears every message, since only a worker knows what it has room for.
             # Celery does not declare a `Broadcast` queue when it publishes, and Redis then makes it a list.
             to_all = Queue(_QUEUE, Exchange(_QUEUE, type="fanout"))  # type: ignore[no-untyped-call]

@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -22,7 +22,7 @@ import httpx2
 from sqlalchemy import func, select
 from standardwebhooks import Webhook
 
-from coweave_store.models import DEFAULT_PROJECT, Job, JobEvent, Project
+from coweave_store.models import DEFAULT_PROJECT, Job, JobEvent, Project, Task
 from tests.deployments import run_service
 from tests.servers import Servers
 from tests.serving import eventually, upload_study
@@ -100,8 +100,13 @@ def recipes(study, count):
 
 
 def strike(part, service, servers, rng):
-    if part in ("worker", "gateway"):
-        rng.choice(service.workers if part == "worker" else service.gateways).restart()
+    if part == "worker":
+        with service.store.database.read() as session:
+            holders = " ".join(filter(None, session.scalars(select(Task.worker))))
+        busy = [node for node in service.workers if f":{node.process.pid}:" in holders]
+        rng.choice(busy or service.workers).restart()
+    elif part == "gateway":
+        rng.choice(service.gateways).restart()
     else:
         with getattr(servers, part).down():
             time.sleep(OUTAGE_SECONDS[part])
@@ -146,12 +151,17 @@ def fault_run(servers, folder, n_jobs, rounds, seed=0):
                 spec["matrix"] = upload.json()["id"]
             return lims.call("POST", "/v1/jobs", f"job-{number}", json=spec).json()["id"]
 
-        started, submissions, in_flight, refused = time.monotonic(), [], [], []
+        started = struck_at = time.monotonic()
+        submissions, in_flight, refused = [], [], []
 
         def is_busy_or_done():
             refused.extend(replace_ended(service))
+            for submission in filter(Future.done, submissions):
+                submission.result()  # raises if a call got a wrong answer
             ended = count_jobs(service, "succeeded", "failed")
-            return count_jobs(service, "running") or ended == len(specs) + len(submissions)
+            # Blows may overlap, but the facility gets no further behind than about one batch.
+            left = len(specs) + len(submissions) - ended
+            return not left or (left <= 1.5 * n_jobs / len(faults) and count_jobs(service, "running"))
 
         pool = stack.enter_context(ThreadPoolExecutor(n_jobs))
         for step, part in enumerate(faults):
@@ -159,11 +169,14 @@ def fault_run(servers, folder, n_jobs, rounds, seed=0):
             half = (len(numbers) + 1) // 2
             # Half of each batch is at work when the blow falls, and half is being sent.
             submissions += [pool.submit(submit, number) for number in numbers[:half]]
-            eventually(is_busy_or_done)
+            while not is_busy_or_done():
+                assert time.monotonic() - struck_at < _PATIENCE, "the facility did not recover"
+                time.sleep(0.05)
             submissions += [pool.submit(submit, number) for number in numbers[half:]]
             time.sleep(rng.uniform(0, 0.15))
             in_flight.append(count_jobs(service, "queued", "running"))
             strike(part, service, servers, rng)
+            struck_at = time.monotonic()
         refused.extend(replace_ended(service))
         ids = [submission.result() for submission in submissions]
         for number, job_id in enumerate(ids):

@@ -1,4 +1,4 @@
-"""A connection to Redis that stays open and delivers nothing."""
+"""Connections to Redis: one that stays open and delivers nothing, and one to the wrong server."""
 
 import contextlib
 import select
@@ -7,7 +7,12 @@ import subprocess
 import sys
 import threading
 
+import pytest
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
 from coweave_store.broker import WORK, Broker
+from tests.servers import Redis, free_port
 from tests.serving import PATIENCE
 
 CONSUMER = """
@@ -79,3 +84,24 @@ def test_a_consumer_that_hears_nothing_reconnects(servers):
             finally:
                 limit.cancel()
                 consumer.kill()
+
+
+def test_tls_takes_only_a_certificate_that_can_be_checked(servers, tmp_path):
+    port, certificate = free_port(), tmp_path / "cert.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", certificate, "-out", certificate], check=True)
+
+    class WithTls(Redis):
+        def command(self):
+            tls = f"--tls-port {port} --tls-auth-clients no".split()
+            return [*super().command(), *tls, "--tls-cert-file", certificate, "--tls-key-file", certificate]
+
+    server, url = WithTls(tmp_path / "redis", "secret"), f"rediss://:secret@127.0.0.1:{port}/0"
+    server.start()
+    try:
+        server.wait()
+        Broker(f"{url}?ssl_ca_certs={certificate}").check()
+        with pytest.raises((OperationalError, RedisError), match="CERTIFICATE_VERIFY_FAILED"):
+            Broker(url).check()
+    finally:
+        server.kill()
