@@ -79,10 +79,11 @@ def test_a_job_is_stopped_at_the_time_limit(tmp_path):
 
 
 def test_cancel_frees_the_processor_within_two_seconds(small):
-    with hold(small) as (job, child):
+    # The second process stands for one that the job started, which is in the job's group.
+    with hold(small) as (job, child), subprocess.Popen(["sleep", "20"], process_group=child.pid) as second:
         job.cancel()
         cancelled = time.monotonic()
-        eventually(lambda: is_gone(child))
+        eventually(lambda: is_gone(child) and second.poll())
         assert time.monotonic() - cancelled < 2
 
 
@@ -131,6 +132,20 @@ def test_a_full_disk_fails_only_what_does_not_fit(small, folder):
             assert stored_files(small, "outputs") <= before
         assert bystander.wait(timeout=PATIENCE).attempts == 1
         eventually(lambda: not scratch_files(small))
+
+
+def test_a_job_that_other_work_crowded_off_the_disk_is_tried_again(small):
+    eventually(lambda: not scratch_files(small))
+    scratch = small.data_dir / "scratch"
+    with tiny_disk(scratch):
+        study = upload_study(small.client)
+        with held_in_child(small, lambda: small.client.submit(study.spec())) as (job, _):
+            (folder,) = scratch.glob("task-*")
+            with pytest.raises(OSError, match="No space"):
+                (scratch / "other").write_bytes(bytes(9 * 2**20))
+        eventually(lambda: not folder.exists())
+        (scratch / "other").unlink()
+        assert job.wait(timeout=PATIENCE).attempts == 2
 
 
 @pytest.mark.parametrize("writer", [fork_server_of, worker_of])

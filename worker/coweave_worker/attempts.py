@@ -28,6 +28,7 @@ from coweave_worker.orders import (
     outgrown,
     size_of,
 )
+from coweave_worker.saving import Saver
 from coweave_worker.work import Dropped, Host, Outgrown, Verdict, Work
 
 _MAIN = "main"
@@ -47,14 +48,16 @@ class Attempt(Work):
         self._unsaved: list[Progress] = []
         self._latest = Progress("", 0.0)
         self._scratch_bytes = 0
+        self._saving = False
+        self._first_input = ""
 
     def run(self) -> None:
         try:
             outcome = self._try()
             if outcome == DISK_FULL and self._was_crowded_off_the_disk():
                 self._abandon(DISK_FULL)
-            else:
-                self._commit(lambda session: self._record(session, outcome))
+            elif status := self._commit(lambda session: self._record(session, outcome)):
+                log.info("%s: %s", self.claim.id, status)
         except Exception as error:
             if self.verdict == Dropped():
                 self._commit(lambda session: tasks.put_back(session, self.claim))
@@ -86,7 +89,9 @@ class Attempt(Work):
             outcome = self._watch(child, Lender(self._host, self.claim))
         if isinstance(outcome, Success):
             shutil.rmtree(scratch / "in", ignore_errors=True)
-            self._transfer(lambda: self._store.objects.upload(scratch / "out", self.claim.location))
+            self._saving = True
+            saver = Saver(self._store.objects, self._first_input, self._store.settings.outage_seconds / 10)
+            self._transfer(lambda: saver.save(scratch / "out", self.claim.location))
         return outcome
 
     def _fetch(self, scratch: Path) -> Order | None:
@@ -98,6 +103,9 @@ class Attempt(Work):
             subject = tasks.subject_of(session, task.id)
             locations = {entry.input_id: entry.location for entry in task.inputs}
             memory_limit = scheduling.job_memory_limit(session, settings)
+        self._first_input = (
+            subject.upload_location if isinstance(subject, Dataset) else min(locations.values())
+        )
         for input_id, location in locations.items():
             self._store.objects.download(location, folder / input_id)
         inputs = {input_id: folder / input_id for input_id in locations}
@@ -149,6 +157,8 @@ class Attempt(Work):
 
     def _was_crowded_off_the_disk(self) -> bool:
         """Whether other work has since freed much more room than this attempt had."""
+        if self._saving and self._store.settings.is_facility:
+            return False  # it was the object store
         self._host.stopping.wait(1)
         return shutil.disk_usage(self._store.scratch_dir).free > 3 * self._scratch_bytes + LEAST_DISK_BYTES
 
@@ -158,26 +168,26 @@ class Attempt(Work):
             lambda session: tasks.abandon(session, self.claim, self._store.settings.max_attempts, error)
         )
 
-    def _record(self, session: Session, outcome: Success | Verdict) -> None:
+    def _record(self, session: Session, outcome: Success | Verdict) -> str | None:
+        """Returns what became of the task, for the log."""
         if isinstance(outcome, Dropped):
             tasks.put_back(session, self.claim)
-            return
+            return None
         if isinstance(outcome, Outgrown):
             largest = scheduling.job_memory_limit(session, self._store.settings)
             if max(outcome.used_bytes, self.estimate) < largest:
-                log.warning("%s: outgrew its estimate, and waits for more memory", self.claim.id)
                 tasks.put_back(session, self.claim, min(2 * outcome.used_bytes, largest))
-                return
+                return "outgrew its estimate, and waits for more memory"
             outcome = outgrown(largest)
         if not (subject := tasks.finish(session, self.claim)):
-            return
+            return None
         self._save_progress(session)
         if isinstance(outcome, Failure):
             tasks.discard(session, self.claim.location)
             subject.fail(asdict(outcome))
         else:
             self._complete(session, subject, outcome)
-        log.info("%s: %s", subject.id, subject.status)
+        return subject.status
 
     def _complete(self, session: Session, subject: Dataset | Job, outcome: Success) -> None:
         others = {key: self._register(session, subject, saved) for key, saved in outcome.others.items()}

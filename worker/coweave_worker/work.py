@@ -90,11 +90,11 @@ class Work(ABC):
         """A step that waits out an outage, unless the work is halted."""
         return patiently(step, self._store.settings.outage_seconds, self._halted)
 
-    def _commit(self, change: Callable[[Session], object]) -> None:
+    def _commit(self, change: Callable[[Session], T]) -> T:
         """A transaction that waits out an outage, unless the worker stops."""
 
-        def step() -> None:
+        def step() -> T:
             with self._store.database.write() as session:
-                change(session)
+                return change(session)
 
-        patiently(step, self._store.settings.outage_seconds, self._host.stopping)
+        return patiently(step, self._store.settings.outage_seconds, self._host.stopping)
