@@ -6,9 +6,9 @@ The gateway imports every spec, so a spec's module imports its numerical code on
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StringConstraints
 
 from coweave_analysis.datasets import Dataset, DatasetKind
 from coweave_analysis.progress import Run
@@ -30,6 +30,9 @@ class Refers:
     """
 
     kind: DatasetKind | Literal["modules"]
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {**handler(schema), "x-refers-to": self.kind}
 
 
 @dataclass(frozen=True)

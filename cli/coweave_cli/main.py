@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from coweave_cli import admin
+
 app = typer.Typer(
     help="Co-expression networks and causal mediation.",
     no_args_is_help=True,
@@ -20,6 +22,7 @@ DataDir = Annotated[
     ),
 ]
 StopWithStdin = Annotated[bool, typer.Option("--stop-with-stdin", hidden=True)]
+app.add_typer(admin.app, name="admin")
 
 
 def _print_version(asked: bool) -> None:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from coweave_client.connection import Connection, find_service
+from coweave_client.connection import RETRY_SECONDS, Connection, find_service
 from coweave_client.errors import CoweaveError
 from coweave_client.resources import Dataset, Job, Resource
 
@@ -24,6 +24,9 @@ class Client:
 
     Give `url` and `key`, or the `data_dir` of a `coweave serve` on this machine. With neither, the client
     uses COWEAVE_URL and COWEAVE_API_KEY, or else the service on COWEAVE_DATA_DIR or ./coweave-data.
+
+    `key` may be an OpenID Connect token; a member of several projects then names one as `project`. A call
+    is tried again for `retry_seconds` while the service is busy or away.
     """
 
     def __init__(
@@ -32,8 +35,11 @@ class Client:
         key: str | None = None,
         *,
         data_dir: str | os.PathLike[str] | None = None,
+        project: str | None = None,
+        retry_seconds: float = RETRY_SECONDS,
     ) -> None:
-        self._connection = Connection(*find_service(url, key, data_dir))
+        url, key = find_service(url, key, data_dir)
+        self._connection = Connection(url, key, project=project, retry_seconds=retry_seconds)
         self.url = self._connection.url
         #: The underlying HTTP client, with the address and key set, for calls that the SDK does not wrap.
         self.http = self._connection.http
@@ -49,10 +55,14 @@ class Client:
 
     def is_ready(self) -> bool:
         try:
-            self._connection.call("GET", "/readyz")
+            self._connection.call("GET", "/readyz", retry_seconds=0)
         except CoweaveError:
             return False
         return True
+
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        """The JSON answer of any call, with the SDK's retries and errors. Give `params` or `json`."""
+        return self._connection.call(method.upper(), path, **options)
 
     def upload(
         self,
@@ -60,6 +70,7 @@ class Client:
         kind: Kind,
         *,
         wait: bool = True,
+        idempotency_key: str | None = None,
         **options: Any,
     ) -> Dataset:
         """Upload a file or DataFrame, and by default wait until it has been read.
@@ -67,20 +78,30 @@ class Client:
         A DataFrame's ids are its index, or its first column if the index only numbers the rows. `options`
         are the reading options, such as `id_column`, `orientation`, `column_types` or `samples`.
         """
-        filename, file = _open(source)
+        filename, file = _open(source, kind)
         given = {"kind": kind, "filename": filename, **options}
         query = {name: _query_value(value) for name, value in given.items() if value is not None}
         with file:
-            fields = self._connection.call("POST", Dataset.collection, params=query, content=file)
+            fields = self._connection.call(
+                "POST", Dataset.collection, params=query, content=file, idempotency_key=idempotency_key
+            )
         dataset = Dataset(self._connection, fields)
         return dataset.wait() if wait else dataset
 
-    def submit(self, spec: Mapping[str, Any] | None = None, /, **fields: Any) -> Job:
-        """Submit a job, given as a mapping, as keywords or both. Data sets and jobs stand for their ids."""
+    def submit(
+        self, spec: Mapping[str, Any] | None = None, /, *, idempotency_key: str | None = None, **fields: Any
+    ) -> Job:
+        """Submit a job, given as a mapping, as keywords or both. Data sets and jobs stand for their ids.
+
+        With an `idempotency_key` of your own, a script that is run again gets the same job back.
+        """
         body = json.dumps({**(spec or {}), **fields}, default=_json_value)
         headers = {"Content-Type": "application/json"}
         return Job(
-            self._connection, self._connection.call("POST", Job.collection, content=body, headers=headers)
+            self._connection,
+            self._connection.call(
+                "POST", Job.collection, content=body, headers=headers, idempotency_key=idempotency_key
+            ),
         )
 
     def dataset(self, id: str) -> Dataset:
@@ -89,16 +110,24 @@ class Client:
     def job(self, id: str) -> Job:
         return Job(self._connection, {"id": id}).refresh()
 
-    def datasets(self, *, kind: Kind | None = None, status: str | None = None) -> Iterator[Dataset]:
+    def datasets(
+        self, *, kind: Kind | None = None, status: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> Iterator[Dataset]:
         """All data sets, newest first."""
-        return self._list(Dataset, kind=kind, status=status)
+        return self._list(Dataset, labels, kind=kind, status=status)
 
-    def jobs(self, *, kind: str | None = None, status: str | None = None) -> Iterator[Job]:
+    def jobs(
+        self, *, kind: str | None = None, status: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> Iterator[Job]:
         """All jobs, newest first."""
-        return self._list(Job, kind=kind, status=status)
+        return self._list(Job, labels, kind=kind, status=status)
 
-    def _list(self, resource: type[R], **filters: str | None) -> Iterator[R]:
-        query = {name: value for name, value in filters.items() if value is not None}
+    def _list(
+        self, resource: type[R], labels: Mapping[str, str] | None, **filters: str | None
+    ) -> Iterator[R]:
+        query: dict[str, object] = {name: value for name, value in filters.items() if value is not None}
+        if labels:
+            query["label"] = [f"{name}:{value}" for name, value in labels.items()]
         while True:
             page = self._connection.call("GET", resource.collection, params=query)
             yield from (resource(self._connection, fields) for fields in page["items"])
@@ -107,13 +136,13 @@ class Client:
             query["after"] = page["next"]
 
 
-def _open(source: "str | os.PathLike[str] | pd.DataFrame") -> tuple[str, IO[bytes]]:
+def _open(source: "str | os.PathLike[str] | pd.DataFrame", kind: Kind) -> tuple[str, IO[bytes]]:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         return path.name, path.open("rb")
     if not hasattr(source, "columns"):
         raise TypeError(f"Upload a path or a pandas DataFrame, not a {type(source).__name__}")
-    index = _index_holds_ids(source)
+    index = _index_holds_ids(source, kind)
     numeric = all(dtype.kind in "fiu" for dtype in source.dtypes)
     if numeric and index and source.columns.is_unique and find_spec("pyarrow"):
         # Far quicker than text, and it keeps float32 values exactly.
@@ -123,12 +152,15 @@ def _open(source: "str | os.PathLike[str] | pd.DataFrame") -> tuple[str, IO[byte
     return "frame.csv", io.BytesIO(source.to_csv(index=index).encode())
 
 
-def _index_holds_ids(frame: "pd.DataFrame") -> bool:
+def _index_holds_ids(frame: "pd.DataFrame", kind: Kind) -> bool:
     """Unnamed whole numbers can be ids, such as Entrez's, or only row numbers beside a column of ids."""
     if frame.index.name is not None or frame.index.dtype.kind not in "iu" or frame.empty:
         return True
     first_column = frame.dtypes.iloc[0].kind
     row_numbers = frame.index.tolist() == list(range(len(frame)))
+    if kind != "matrix" and first_column in "iu" and frame.iloc[:, 0].is_unique:
+        # Filtering or sorting scrambles row numbers, which as ids would give samples each other's traits.
+        return False
     return first_column == "f" or (first_column in "iu" and not row_numbers)
 
 

@@ -19,6 +19,8 @@ class ApiError(CoweaveError):
 
     status: int
     problem: dict[str, object]
+    #: The seconds after which the service asks for another try.
+    retry_after: int = 0
 
 
 class Failed(CoweaveError):

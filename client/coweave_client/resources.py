@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 from urllib.parse import quote
 
-from coweave_client.connection import Connection
+from coweave_client.connection import Connection, may_pass
 from coweave_client.errors import ApiError, Failed, Unreachable
 from coweave_client.progress import OnProgress, progress_bar
 
 if TYPE_CHECKING:
+    import httpx2
     import pandas as pd
 
-#: How long `wait` keeps trying a service that has stopped answering, as it does while it restarts.
-_PATIENCE_SECONDS = 120
 _HOLD_SECONDS, _PROGRESS_SECONDS = 20.0, 0.25
 
 
@@ -26,6 +25,7 @@ class Resource:
 
     collection: ClassVar[str]
     id: str
+    project_id: str
     kind: str
     status: str
     error: dict[str, Any] | None
@@ -71,13 +71,14 @@ class Resource:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"{self.id} is still {self.status} after {timeout} s. It carries on.")
             try:
-                self.refresh(wait=min(left, _PROGRESS_SECONDS if on_progress else _HOLD_SECONDS))
+                query = {"wait": min(left, _PROGRESS_SECONDS if on_progress else _HOLD_SECONDS)}
+                # This loop does the trying again, since it knows the caller's deadline.
+                self.fields = self._connection.call("GET", self._path(), params=query, retry_seconds=0)
                 answered = time.monotonic()
             except (Unreachable, ApiError) as error:
-                refused = isinstance(error, ApiError) and error.status < 500
-                if refused or time.monotonic() - answered > _PATIENCE_SECONDS:
+                if not may_pass(error) or time.monotonic() - answered > self._connection.retry_seconds:
                     raise
-                time.sleep(min(left, 0.5))
+                time.sleep(min(left, max(0.5, getattr(error, "retry_after", 0))))
 
     def _require_success(self) -> Self:
         if self.status not in ("failed", "cancelled"):
@@ -94,18 +95,21 @@ class Resource:
             )
         import pandas as pd
 
-        with self._connection.stream("GET", path, params={"format": "parquet"}) as response:
-            return pd.read_parquet(io.BytesIO(response.read()))
+        content = self._connection.send("GET", path, lambda r: r.read(), params={"format": "parquet"})
+        return pd.read_parquet(io.BytesIO(content or b""))
 
     def _download(self, path: str, to: str | os.PathLike[str]) -> Path:
         file = Path(to)
         if file.suffix.lower() not in (".csv", ".tsv", ".parquet", ".xlsx"):
             raise ValueError(f"{file.name!r} must end in .csv, .tsv, .parquet or .xlsx")
         draft = file.with_name(f".{file.name}.part")
-        try:
-            query = {"format": file.suffix[1:].lower()}
-            with self._connection.stream("GET", path, params=query) as response, draft.open("wb") as out:
+
+        def save(response: "httpx2.Response") -> None:
+            with draft.open("wb") as out:
                 out.writelines(response.iter_bytes())
+
+        try:
+            self._connection.send("GET", path, save, params={"format": file.suffix[1:].lower()})
             return draft.replace(file)
         finally:
             draft.unlink(missing_ok=True)
@@ -120,6 +124,13 @@ class Dataset(Resource):
     column_types: dict[str, str] | None
     notes: list[str]
     companions: dict[str, str]
+    labels: dict[str, str]
+    shared: bool
+
+    def share(self, shared: bool = True) -> Self:
+        """Let all projects use a gene-set collection, or stop that. It takes a facility admin."""
+        self.fields = self._connection.call("PUT" if shared else "DELETE", self._path("sharing"))
+        return self
 
     def wait(self, *, timeout: float | None = None) -> Self:
         """Wait until the file has been read. Raises `Failed` or `TimeoutError`."""

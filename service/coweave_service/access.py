@@ -1,20 +1,14 @@
-"""Who may call, and how much they may send."""
+"""What a route declares in order to get its caller: `Reader`, `Writer`, `Admin` or `FacilityAdmin`."""
 
-import time
-from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Depends, Request
-from fastapi.concurrency import run_in_threadpool
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import Depends, Request, Security
+from fastapi.security import HTTPBearer, SecurityScopes
 
-from coweave_service.problems import Refusal
-from coweave_store import keys
+from coweave_analysis.errors import InputError, listing, suggestion
+from coweave_service.callers import PROJECT_HEADER, Caller
+from coweave_service.problems import unauthorized
 from coweave_store.store import Store
-
-_BEARER = HTTPBearer(scheme_name="key", description="An API key.", auto_error=False)
-#: Looking the key up for every call would be a third of the cost of a status call.
-_TRUST_SECONDS = 1.0
 
 
 async def _store(request: Request) -> Store:
@@ -24,46 +18,43 @@ async def _store(request: Request) -> Store:
 AppStore = Annotated[Store, Depends(_store)]
 
 
-class KeyCheck:
-    """A dependency that refuses a call without a valid key."""
-
-    def __init__(self) -> None:
-        self._trusted_until: dict[str, float] = {}
-
-    async def __call__(
-        self, request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-    ) -> None:
-        if not given:
-            raise _unauthorized("Send an API key in the header 'Authorization: Bearer KEY'.")
-        key = given.credentials
-        if self._trusted_until.get(key, 0.0) > time.monotonic():
-            return
-        if not await run_in_threadpool(_is_valid, request.app.state.store, key):
-            raise _unauthorized("The API key is not valid.")
-        self._trusted_until[key] = time.monotonic() + _TRUST_SECONDS
+class _Admission(HTTPBearer):
+    async def __call__(self, request: Request, needed: SecurityScopes) -> Caller:  # type: ignore[override]
+        if not (given := await super().__call__(request)):
+            raise unauthorized("Send an API key or a token in the header 'Authorization: Bearer KEY'.")
+        # A key that was revoked a moment ago may still read, but changes nothing.
+        caller: Caller = await request.app.state.callers.identify(
+            given.credentials, request.headers.get(PROJECT_HEADER), afresh=request.method != "GET"
+        )
+        request.state.caller = caller
+        await request.app.state.rate_limit.admit(caller)
+        for role in needed.scopes:
+            caller.require(role)
+        _refuse_unknown_parameters(request)
+        return caller
 
 
-def _is_valid(store: Store, key: str) -> bool:
-    with store.database.read() as session:
-        return keys.is_valid(session, key)
+def _refuse_unknown_parameters(request: Request) -> None:
+    """A mistyped filter would otherwise list everything."""
+    if not request.query_params:
+        return
+    described = request.app.openapi()["paths"][request.scope["route"].path]
+    operation = described.get(request.method.lower()) or described["get"]
+    known = [parameter["name"] for parameter in operation["parameters"] if parameter.get("in") == "query"]
+    for name in request.query_params:
+        if name not in known:
+            hint = suggestion(name, known) if known else "This call takes none."
+            message = f"There is no parameter {listing([name])}. {hint}"
+            raise InputError(message, code="unknown_field", field=name[:200])
 
 
-def _unauthorized(detail: str) -> Refusal:
-    return Refusal(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
+_admit = _Admission(
+    scheme_name="key",
+    description="An API key, or an OpenID Connect token. Each call names the least role that it needs.",
+    auto_error=False,
+)
 
-
-async def body_chunks(request: Request, limit: int, way_out: str) -> AsyncIterator[bytes]:
-    """The request's body, up to a limit.
-
-    Routes read their bodies through this and declare none, because FastAPI would read a declared body
-    before it has checked the key.
-    """
-    too_large = Refusal(413, "too_large", f"The body is larger than the limit of {limit:,} bytes. {way_out}")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    size = 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > limit:
-            raise too_large
-        yield chunk
+Reader = Annotated[Caller, Security(_admit, scopes=["read"])]
+Writer = Annotated[Caller, Security(_admit, scopes=["write"])]
+Admin = Annotated[Caller, Security(_admit, scopes=["admin"])]
+FacilityAdmin = Annotated[Caller, Security(_admit, scopes=["facility_admin"])]

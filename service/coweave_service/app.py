@@ -1,16 +1,20 @@
 """The gateway."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 
 from anyio import CapacityLimiter
-from fastapi import Depends, FastAPI
+from fastapi import FastAPI
 
-from coweave_service import datasets, events, health, jobs, tables
-from coweave_service.access import KeyCheck
+from coweave_service import audit, credentials, datasets, events, health, jobs, metrics, projects, tables
+from coweave_service.callers import Callers
 from coweave_service.description import DescribedApp
+from coweave_service.housekeeping import keep_tidy
+from coweave_service.observing import Observer
 from coweave_service.problems import answer_errors_as_problems
+from coweave_service.rate_limit import RateLimit
 from coweave_store.settings import Settings
 from coweave_store.store import Store
 
@@ -20,9 +24,17 @@ def build_app(settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.table_turns = CapacityLimiter(3)
-        with closing(Store(settings)) as app.state.store:
-            yield
+        with closing(Store(settings)) as store:
+            app.state.store = store
+            app.state.callers, app.state.rate_limit = Callers(store), RateLimit(store)
+            app.state.table_turns = CapacityLimiter(3)
+            app.state.workbook_turns = CapacityLimiter(1)
+            app.openapi()  # calls are checked against it, and the first should not wait for it
+            housekeeping = asyncio.create_task(keep_tidy(store))
+            try:
+                yield
+            finally:
+                housekeeping.cancel()
 
     app = DescribedApp(
         title="Coweave",
@@ -35,9 +47,10 @@ def build_app(settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     app.state.closing = False
+    app.state.metrics = metrics.Metrics()
+    app.add_middleware(Observer, app.state.metrics)
     answer_errors_as_problems(app)
-    app.include_router(health.router)
-    require_key = Depends(KeyCheck())
-    for resource in (datasets, jobs, tables, events):
-        app.include_router(resource.router, prefix="/v1", dependencies=[require_key])
+    # Each router has its whole path as its prefix, since logs and metrics name a route by its own path.
+    for resource in (jobs, tables, events, datasets, projects, credentials, audit, health, metrics):
+        app.include_router(resource.router)
     return app

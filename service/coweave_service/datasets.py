@@ -1,15 +1,14 @@
 """Data sets: upload, look at, download, delete."""
 
-import hashlib
-from collections.abc import AsyncIterator
+import json
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pyarrow as pa
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from coweave_analysis.dataset_files import content_frame, load_dataset
 from coweave_analysis.datasets import DatasetKind
@@ -17,17 +16,28 @@ from coweave_analysis.errors import InputError
 from coweave_analysis.export import to_arrow
 from coweave_analysis.readers.limits import MAX_BYTES
 from coweave_analysis.readers.options import ReadOptions
-from coweave_analysis.specs import Name, Reference
+from coweave_analysis.specs import Name, Refers
 from coweave_analysis.validation import read_options
-from coweave_service import downloads, inputs, records
-from coweave_service.access import AppStore, body_chunks
+from coweave_service import downloads, inputs, records, uploads
+from coweave_service.access import AppStore, FacilityAdmin, Reader, Writer
+from coweave_service.callers import Caller
+from coweave_service.creating import Body, RepeatKey, creating
 from coweave_service.problems import Refusal
-from coweave_service.records import WAIT_HELP, After, Failure, Limit, Page, Seconds, Wait
-from coweave_store.layout import RAW
-from coweave_store.models import DEFAULT_PROJECT, Dataset, DatasetStatus, new_id
+from coweave_service.records import WAIT_HELP, After, Failure, Labels, Limit, Page, Seconds, Wait
+from coweave_store import audit, labels
+from coweave_store.models import Dataset, DatasetStatus, new_id
 from coweave_store.store import Store
 
-router = APIRouter(prefix="/datasets", tags=["datasets"])
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+
+
+def _label_pairs(value: str | list[str]) -> object:
+    if isinstance(value, str) and value.startswith("{"):
+        return json.loads(value)
+    pairs = [text.partition(":") for text in ([value] if isinstance(value, str) else value)]
+    if not all(name and text for name, _, text in pairs):
+        raise ValueError("write a label as name:value, such as lims_id:4711")
+    return {name: text for name, _, text in pairs}
 
 
 class UploadQuery(ReadOptions):
@@ -35,8 +45,12 @@ class UploadQuery(ReadOptions):
     """What the file holds."""
     filename: Name | None = None
     """The file's name."""
-    samples: Name | None = None
+    samples: Annotated[Name | None, Refers("samples")] = None
     """A sample table's id. Its sample ids settle which way round a matrix is."""
+    labels: Annotated[dict[Name, Name], BeforeValidator(_label_pairs)] = Field(
+        default_factory=dict, max_length=50
+    )
+    """The caller's own ids: `name:value`, which may be repeated, or a JSON object."""
     wait: Seconds = Field(0, description=WAIT_HELP)
 
     @model_validator(mode="after")
@@ -50,6 +64,7 @@ class DatasetRead(BaseModel):
     """A data set. What was learnt from reading it is null or empty until it is ready."""
 
     id: str
+    project_id: str
     status: DatasetStatus
     kind: DatasetKind
     created_at: datetime
@@ -58,6 +73,9 @@ class DatasetRead(BaseModel):
     sha256: str = Field(description="Of the uploaded file, or of the stored files if there is a `source`.")
     options: dict[str, Any] = Field(description="The reading options that were given.")
     source: str | None = Field(description="The job or upload that this data set came out of.")
+    labels: dict[str, str]
+    shared: bool = Field(description="Whether every project may use it.")
+    stored_bytes: int = Field(description="What it counts against its project's storage quota.")
     n_features: int | None = None
     n_samples: int | None = None
     n_sets: int | None = None
@@ -75,27 +93,37 @@ class DatasetRead(BaseModel):
 
 
 @router.post("", status_code=202)
-async def upload_dataset(request: Request, response: Response, store: AppStore) -> DatasetRead:
+async def upload_dataset(
+    request: Request, response: Response, store: AppStore, caller: Writer, key: RepeatKey = None
+) -> DatasetRead:
     """Upload a file as the raw body. A worker then reads it."""
     query = _upload_query(request)
-    references = [Reference("samples", query.samples, "samples")] if query.samples else []
-    sources = await inputs.locate(request, references, query.wait)
+    limit = min(MAX_BYTES, store.settings.max_upload_bytes or MAX_BYTES)
+    body = Body(request, limit, "Compress the file with gzip, or split it.")
+    async with creating(request, response, caller, key, body) as creation:
+        if not (dataset_id := await creation.replay()):
+            sources = await inputs.locate(request, caller, query.references(), query.wait)
+            dataset = _new_dataset(caller, query)
+            async with uploads.received(store, body, dataset):
+                await run_in_threadpool(inputs.accept, store, caller, creation, dataset, "uploads", sources)
+            dataset_id = dataset.id
+    response.headers["Location"] = f"{request.url.path}/{dataset_id}"
+    return DatasetRead.of(await records.wait_for(request, caller, Dataset, dataset_id, query.wait))
+
+
+def _new_dataset(caller: Caller, query: UploadQuery) -> Dataset:
+    not_for_reading = {"kind", "filename", "labels", "wait"}
     dataset = Dataset(
         id=new_id(Dataset.id_prefix),
-        project_id=DEFAULT_PROJECT,
+        project_id=caller.project_id,
         status="processing",
         kind=query.kind,
         filename=query.filename,
-        options=query.model_dump(mode="json", exclude_unset=True, exclude={"kind", "filename", "wait"}),
+        labels=query.labels,
+        options=query.model_dump(mode="json", exclude_unset=True, exclude=not_for_reading),
     )
-    try:
-        await _receive(request, store, dataset)
-        await run_in_threadpool(inputs.accept, store, dataset, "uploads", sources)
-    except Exception:
-        await run_in_threadpool(store.objects.delete, dataset.upload_location)
-        raise
-    response.headers["Location"] = f"{request.url.path}/{dataset.id}"
-    return DatasetRead.of(await records.wait_for(request, Dataset, dataset.id, query.wait))
+    labels.index(dataset, query.labels)
+    return dataset
 
 
 def _upload_query(request: Request) -> UploadQuery:
@@ -107,51 +135,41 @@ def _upload_query(request: Request) -> UploadQuery:
     return read_options(UploadQuery, {name: all_ if all_[1:] else all_[0] for name, all_ in given.items()})
 
 
-async def _receive(request: Request, store: Store, dataset: Dataset) -> None:
-    """Stream the body into the store, and note its size and checksum."""
-    limit = min(MAX_BYTES, store.settings.max_upload_bytes or MAX_BYTES)
-    digest, size = hashlib.sha256(), 0
-
-    async def counted() -> AsyncIterator[bytes]:
-        nonlocal size
-        async for chunk in body_chunks(request, limit, "Compress the file with gzip, or split it."):
-            digest.update(chunk)
-            size += len(chunk)
-            yield chunk
-
-    await store.objects.receive(f"{dataset.upload_location}/{RAW}", counted())
-    if not size:
-        raise InputError(
-            "The body is empty. Send the file as the body: curl --data-binary @FILE.", code="empty_file"
-        )
-    dataset.size_bytes, dataset.sha256 = size, digest.hexdigest()
-
-
 @router.get("")
 def list_datasets(
     store: AppStore,
+    caller: Reader,
     kind: DatasetKind | None = None,
     status: DatasetStatus | None = None,
+    label: Labels = None,
+    shared: bool | None = None,
     after: After = None,
     limit: Limit = 50,
 ) -> Page[DatasetRead]:
-    found, cursor = records.page(store, Dataset, after, limit, kind=kind, status=status)
+    """Your project's data sets, and those that are shared with all."""
+    conditions, filters = (
+        records.visible(caller, Dataset, label),
+        {"kind": kind, "status": status, "shared": shared},
+    )
+    with store.database.read() as session:
+        found, cursor = records.page(session, Dataset, after, limit, *conditions, **filters)
     return Page(items=[DatasetRead.of(dataset) for dataset in found], next=cursor)
 
 
 @router.get("/{id}")
-async def get_dataset(request: Request, id: str, wait: Wait = 0) -> DatasetRead:
-    return DatasetRead.of(await records.wait_for(request, Dataset, id, wait))
+async def get_dataset(request: Request, caller: Reader, id: str, wait: Wait = 0) -> DatasetRead:
+    return DatasetRead.of(await records.wait_for(request, caller, Dataset, id, wait))
 
 
 @router.get("/{id}/content", responses=downloads.RESPONSES)
 async def get_dataset_content(
-    request: Request, store: AppStore, id: str, query: downloads.TableQuery
+    request: Request, store: AppStore, caller: Reader, id: str, query: downloads.TableQuery
 ) -> Response:
     """The table as it was understood, with its ids in the first column. A matrix has features in rows."""
 
     def load() -> pa.Table:
-        location = records.location_of(records.load(store, Dataset, id))
+        location = records.location_of(dataset := records.load(store, caller, Dataset, id))
+        downloads.audit(store, caller, dataset)
         with store.scratch("download") as folder:
             store.objects.download(location, Path(folder))
             return to_arrow(content_frame(load_dataset(Path(folder))))
@@ -160,6 +178,37 @@ async def get_dataset_content(
 
 
 @router.delete("/{id}", status_code=204)
-def delete_dataset(store: AppStore, id: str) -> None:
+def delete_dataset(store: AppStore, caller: Writer, id: str) -> None:
     """Delete a data set and its stored files. The results of finished jobs that used it stay."""
-    records.remove(store, Dataset, id)
+    records.remove(store, caller, Dataset, id)
+
+
+@router.put("/{id}/sharing")
+def share_dataset(store: AppStore, caller: FacilityAdmin, id: str) -> DatasetRead:
+    """Let every project list, download and use one of your project's gene-set collections."""
+    return _set_sharing(store, caller, id, shared=True)
+
+
+@router.delete("/{id}/sharing")
+def unshare_dataset(store: AppStore, caller: FacilityAdmin, id: str) -> DatasetRead:
+    """Stop sharing a collection. Jobs that were already accepted still run."""
+    return _set_sharing(store, caller, id, shared=False)
+
+
+def _set_sharing(store: Store, caller: Caller, dataset_id: str, *, shared: bool) -> DatasetRead:
+    with store.database.write() as session:
+        dataset = records.find(session, caller.project_id, Dataset, dataset_id, lock="change")
+        if dataset.kind != "gene_sets":
+            message = f"Only gene_sets can be shared, and this data set is of kind {dataset.kind!r}."
+            raise InputError(message, code="wrong_kind")
+        records.location_of(dataset)
+        if dataset.shared != shared:
+            dataset.shared = shared
+            audit.record(
+                session,
+                caller,
+                dataset.project_id,
+                "dataset.share" if shared else "dataset.unshare",
+                dataset.id,
+            )
+    return DatasetRead.of(dataset)

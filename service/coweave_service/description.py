@@ -6,10 +6,17 @@ from fastapi import FastAPI
 from pydantic import TypeAdapter
 
 from coweave_analysis.kinds import AnySpec
+from coweave_service.callers import PROJECT_HEADER
 from coweave_service.datasets import UploadQuery
 from coweave_service.problems import MEDIA_TYPE, Problem
 
 _REFERENCE = "#/components/schemas/{model}"
+_PROJECT = {
+    "name": PROJECT_HEADER,
+    "in": "header",
+    "description": "The name or id of the project to act in. Only a member of several projects needs it.",
+    "schema": {"type": "string"},
+}
 
 
 class DescribedApp(FastAPI):
@@ -33,12 +40,15 @@ def _complete(document: dict[str, Any]) -> dict[str, Any]:
         for operation in path.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = error
+            if "security" in operation:
+                operation.setdefault("parameters", []).append({"$ref": "#/components/parameters/project"})
+    document["components"]["parameters"] = {"project": _PROJECT}
 
     submit, upload = document["paths"]["/v1/jobs"]["post"], document["paths"]["/v1/datasets"]["post"]
     submit["requestBody"] = {"required": True, "content": {"application/json": declare("JobSpec", AnySpec)}}
     file = {"schema": {"type": "string", "format": "binary"}}
     upload["requestBody"] = {"required": True, "content": {"application/octet-stream": file}}
-    upload["parameters"] = _upload_parameters()
+    upload["parameters"] = [*_upload_parameters(), *upload["parameters"]]
     return document
 
 

@@ -14,6 +14,8 @@ from pydantic import BaseModel, Field
 
 from coweave_analysis.errors import InputError
 from coweave_analysis.export import MEDIA_TYPES, TableFormat, json_rows, write_table
+from coweave_service.callers import Caller
+from coweave_store.models import Dataset, Job
 from coweave_store.store import Store
 
 _PAGE_ROWS = 1000
@@ -60,6 +62,12 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 }
 
 
+def audit(store: Store, caller: Caller, record: Dataset | Job, **details: object) -> None:
+    """Note who takes data out of the service."""
+    with store.database.write() as session:
+        caller.audit(session, f"{type(record).__name__.lower()}.download", record.id, **details)
+
+
 async def send_table(
     request: Request, load: Callable[[], pa.Table], name: str, query: TableOptions
 ) -> Response:
@@ -76,7 +84,9 @@ async def send_table(
             return Response(TablePage.of(table, query).model_dump_json(), media_type=MEDIA_TYPES["json"])
         return _as_file(request.app.state.store, table.slice(query.offset, query.limit), name, query.format)
 
-    return await to_thread.run_sync(respond, limiter=request.app.state.table_turns)
+    # A workbook can take a minute, which other formats must not wait for.
+    turns = request.app.state.workbook_turns if query.format == "xlsx" else request.app.state.table_turns
+    return await to_thread.run_sync(respond, limiter=turns)
 
 
 def _as_file(store: Store, table: pa.Table, name: str, format: TableFormat) -> Response:

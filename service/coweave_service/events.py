@@ -12,11 +12,11 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from coweave_service import records
-from coweave_service.access import AppStore
+from coweave_service.access import AppStore, Reader
 from coweave_store.models import Job, JobEvent, JobStatus
 from coweave_store.store import Store
 
-router = APIRouter(prefix="/jobs", tags=["jobs"])
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 
 class EventRead(BaseModel, from_attributes=True):
@@ -26,9 +26,9 @@ class EventRead(BaseModel, from_attributes=True):
     progress: float
 
 
-def _require_job(store: AppStore, id: str) -> None:
+def _require_job(store: AppStore, caller: Reader, id: str) -> None:
     """A dependency, because an error inside the stream would come after its 200."""
-    records.load(store, Job, id)
+    records.load(store, caller, Job, id)
 
 
 @router.get("/{id}/events", response_class=EventSourceResponse, dependencies=[Depends(_require_job)])

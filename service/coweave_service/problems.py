@@ -1,8 +1,10 @@
 """Every error as an RFC 9457 problem document."""
 
+import errno
 import logging
-import uuid
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
@@ -13,9 +15,12 @@ from starlette.requests import ClientDisconnect
 
 from coweave_analysis.errors import InputError
 from coweave_analysis.validation import FieldErrors, explain
+from coweave_store import logs, outages
+from coweave_store.errors import Refused
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS_OF_CODE = {"not_found": 404, "not_ready": 409}
+_STATUS_OF_CODE = {"quota_exceeded": 403, "not_found": 404, "not_ready": 409}
+_SOON = {"Retry-After": "2"}
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +67,7 @@ class Refusal(Exception):
             detail=detail,
             code=code,
             errors=list(errors),
-            request_id=uuid.uuid4().hex,
+            request_id=logs.request_id.get() or "",
         )
 
     @classmethod
@@ -74,7 +79,7 @@ class Refusal(Exception):
             for e in (error.errors if isinstance(error, FieldErrors) else [error])
             if e.field
         ]
-        headers = {"Retry-After": "2"} if error.code == "not_ready" else None
+        headers = _SOON if error.code == "not_ready" else None
         status = _STATUS_OF_CODE.get(error.code, 422)
         return cls(status, error.code, error.message, errors=faults, headers=headers)
 
@@ -83,25 +88,48 @@ def _pointer(field: str) -> str:
     return "#/" + field.replace("~", "~0").replace("/", "~1").replace(".", "/")
 
 
+def unauthorized(detail: str) -> Refusal:
+    return Refusal(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
+
+
+def unavailable(detail: str, seconds: float = 2) -> Refusal:
+    return Refusal(503, "unavailable", detail, headers={"Retry-After": str(math.ceil(seconds))})
+
+
+@contextmanager
+def tolerating_outages() -> Iterator[None]:
+    """For a step that can be left out while the database or the object store is down or full."""
+    try:
+        yield
+    except Exception as error:
+        if not _outage(error):
+            raise
+
+
+def _outage(error: BaseException) -> Refusal | None:
+    if isinstance(error, BaseExceptionGroup):
+        return _outage(error.exceptions[0])
+    if part := outages.part_that_is_out(error):
+        log.warning("The %s does not answer: %s", part, outages.brief(error))
+        return unavailable(f"The service's {part} does not answer. Try again shortly.")
+    disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if disk_full or getattr(getattr(error, "orig", None), "sqlite_errorname", None) == "SQLITE_FULL":
+        log.error("The disk is full")
+        detail = "The service's disk is full. Delete data sets or jobs, or tell the operator."
+        return Refusal(507, "disk_full", detail)
+    return None
+
+
 def answer_errors_as_problems(app: FastAPI) -> None:
-    for kind in (Refusal, InputError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _answer)
+    """Any other error reaches the `Observer`, which answers in the same way."""
+    for kind in (Refusal, Refused, InputError, RequestValidationError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, answer)
 
 
-async def _answer(request: Request, error: Exception) -> Response:
+async def answer(request: Request, error: Exception) -> Response:
     refusal = _refusal(request, error)
-    problem = refusal.problem
-    level = logging.ERROR if problem.status == 500 else logging.INFO
-    if request.url.path != "/readyz":
-        log.log(
-            level,
-            "%s %.200r: %s, request %s",
-            request.method,
-            request.url.path,
-            problem.code,
-            problem.request_id,
-        )
-    return Response(problem.model_dump_json(), problem.status, refusal.headers, MEDIA_TYPE)
+    request.state.problem = refusal.problem.code
+    return Response(refusal.problem.model_dump_json(), refusal.problem.status, refusal.headers, MEDIA_TYPE)
 
 
 def _refusal(request: Request, error: Exception) -> Refusal:
@@ -110,6 +138,9 @@ def _refusal(request: Request, error: Exception) -> Refusal:
             return error
         case InputError():
             return Refusal.of(error)
+        case Refused():
+            headers = _SOON if error.code == "in_flight" else None
+            return Refusal(_STATUS_OF_CODE.get(error.code, 409), error.code, str(error), headers=headers)
         case RequestValidationError():
             details = [detail | {"loc": detail["loc"][1:2]} for detail in error.errors()]
             return Refusal.of(explain(details, {detail["loc"][0]: None for detail in details}))
@@ -121,6 +152,8 @@ def _refusal(request: Request, error: Exception) -> Refusal:
             return Refusal(status, status.name.lower(), detail, headers=error.headers)
         case ClientDisconnect():
             return Refusal(400, "incomplete_body", "The connection closed before the whole body had arrived.")
+    if refusal := _outage(error):
+        return refusal
+    log.error("A request failed unexpectedly", exc_info=error)
     detail = "The service failed unexpectedly. Try again; the operator can find the cause by request_id."
-    # The server drops the connection once it has logged the traceback.
-    return Refusal(500, "internal_error", detail, headers={"Connection": "close"})
+    return Refusal(500, "internal_error", detail)

@@ -6,25 +6,26 @@ from fastapi import APIRouter, Request, Response
 
 from coweave_analysis.errors import InputError, listing, suggestion
 from coweave_service import downloads, records
-from coweave_service.access import AppStore
+from coweave_service.access import AppStore, Reader
 from coweave_store.layout import table_file
 from coweave_store.models import Job
 
-router = APIRouter(prefix="/jobs", tags=["jobs"])
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 
 @router.get("/{id}/tables/{name}", responses=downloads.RESPONSES)
 async def get_table(
-    request: Request, store: AppStore, id: str, name: str, query: downloads.TableQuery
+    request: Request, store: AppStore, caller: Reader, id: str, name: str, query: downloads.TableQuery
 ) -> Response:
     """One of the tables that a succeeded job lists."""
 
     def load() -> pa.Table:
-        job = records.load(store, Job, id)
+        job = records.load(store, caller, Job, id)
         location = records.location_of(job)
         if name not in (names := list(job.result["tables"])):
             hint = suggestion(name, names) if names else "It has none."
             raise InputError(f"The job has no table {listing([name])}. {hint}", code="not_found")
+        downloads.audit(store, caller, job, table=name)
         return pq.ParquetFile(pa.BufferReader(store.objects.read(f"{location}/{table_file(name)}"))).read()
 
     return await downloads.send_table(request, load, name, query)

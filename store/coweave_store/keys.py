@@ -11,6 +11,8 @@ from coweave_store import audit
 from coweave_store.audit import Actor
 from coweave_store.models import DEFAULT_PROJECT, ApiKey, Project, Role, new_id, now
 
+NAME_PATTERN = r"^[^\x00-\x1f\x7f]{1,200}$"
+MAX_DAYS = 36_500
 #: The key that the embedded service makes for its operator, or takes from the environment.
 _FIRST_KEY = f"{ApiKey.id_prefix}_{0:024x}"
 
@@ -48,14 +50,14 @@ def revoke(session: Session, actor: Actor, record: ApiKey) -> None:
         audit.record(session, actor, record.project_id, "key.revoke", record.id, name=record.name)
 
 
-def _usable() -> Select[ApiKey, Project]:
+def usable() -> Select[ApiKey, Project]:
     unexpired = or_(ApiKey.expires_at.is_(None), ApiKey.expires_at > now())
     return select(ApiKey, Project).join(Project).where(ApiKey.revoked_at.is_(None), unexpired)
 
 
 def find(session: Session, key: str) -> tuple[ApiKey, Project] | None:
     """A key's record and project, unless it is unknown, revoked or expired."""
-    found = session.execute(_usable().where(ApiKey.sha256 == digest(key))).first()
+    found = session.execute(usable().where(ApiKey.sha256 == digest(key))).first()
     return (found[0], found[1]) if found else None
 
 
@@ -64,7 +66,7 @@ def is_valid(session: Session, key: str) -> bool:
 
 
 def has_admin_key(session: Session) -> bool:
-    return session.scalar(_usable().where(ApiKey.role == "facility_admin").limit(1)) is not None
+    return session.scalar(usable().where(ApiKey.role == "facility_admin").limit(1)) is not None
 
 
 def set_admin_key(session: Session, key: str) -> None:

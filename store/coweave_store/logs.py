@@ -14,7 +14,7 @@ request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 #: API keys, signing secrets, tokens, and the password in a URL.
 _SECRETS = re.compile(r"\b(?:cwk_|whsec_|eyJ)[\w.+/=-]{16,}|(?<=://)[^\s/@\"]*:[^\s/@\"]+(?=@)")
 #: Errors that are about the machine and its servers. Any other's message may quote a user's data.
-_QUOTABLE = {"OSError", "OperationalError", "InterfaceError", "TransportError", "BaseError", "RedisError"}
+_QUOTABLE = {"OSError", "OperationalError", "StorageUnavailableError", "HTTPError", "RedisError"}
 
 
 class JsonLines(logging.Formatter):

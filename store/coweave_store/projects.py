@@ -26,6 +26,8 @@ from coweave_store.models import (
 
 #: A name has no underscore, so it cannot be taken for an id.
 NAME_PATTERN = r"^[a-z0-9][a-z0-9-]{0,62}$"
+#: A new project's rate limit, unless it is given another.
+CALLS_PER_MINUTE = 6000
 RANK: dict[str, int] = {role: rank for rank, role in enumerate(get_args(Role))}
 
 
@@ -90,9 +92,21 @@ def memberships(session: Session, issuer: str, subject: str) -> dict[str, tuple[
 
 
 def add_member(
-    session: Session, actor: Actor, project: Project, *, issuer: str, subject: str, name: str, role: Role
+    session: Session,
+    actor: Actor,
+    project: Project,
+    issuer: str | None,
+    *,
+    subject: str,
+    name: str,
+    role: Role,
 ) -> Member:
     """The project must be locked."""
+    if not issuer:
+        message = (
+            "This service takes no tokens. Make an API key, or ask the operator to set COWEAVE_OIDC_ISSUER."
+        )
+        raise Refused("no_issuer", message)
     if project.id in memberships(session, issuer, subject):
         message = "That subject already is a member. To change the role, remove the member first."
         raise Refused("name_taken", message)

@@ -5,13 +5,15 @@ import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
+from pydantic import AnyHttpUrl, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from coweave_store.destinations import parse_host
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SERVER = r"([^@/]*@)?([\w.-]*|\[[\w:]+\])(:\d{1,5})?"
+#: HTTPS, or plain HTTP within this machine.
+SECURE_URL = r"https://\S+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/\S*)?"
 _ESCAPED = ", with the password percent-encoded"
 #: What a facility must set: a pattern, and an example.
 _FACILITY = {
@@ -81,6 +83,21 @@ class Settings(BaseSettings):
     webhook_timeout_seconds: float = Field(15, gt=0, le=300)
     #: The pause before a webhook's second try. Each later pause is twice as long.
     webhook_retry_seconds: float = Field(5, gt=0, le=3600)
+    #: Tokens are accepted only from this OpenID Connect issuer, and only if they are for this audience.
+    oidc_issuer: str | None = None
+    oidc_audience: str | None = None
+    #: How /service-info names this service and those who run it.
+    service_id: str = "coweave"
+    organization: str = "Coweave"
+    organization_url: AnyHttpUrl | None = None
+
+    @model_validator(mode="after")
+    def _check_oidc(self) -> Self:
+        if bool(self.oidc_issuer) != bool(self.oidc_audience):
+            raise ValueError("Set both COWEAVE_OIDC_ISSUER and COWEAVE_OIDC_AUDIENCE, or neither")
+        if self.oidc_issuer and not re.fullmatch(SECURE_URL, self.oidc_issuer):
+            raise ValueError("COWEAVE_OIDC_ISSUER must be an https URL, exactly as in its tokens' iss claim")
+        return self
 
     @field_validator("webhook_hosts", "webhook_networks", mode="before")
     @classmethod

@@ -14,7 +14,12 @@ from tests.serving import only_embedded, problem, stored_files
 
 def test_every_call_but_the_probes_needs_a_valid_key(anonymous):
     paths = anonymous.get("/openapi.json").json()["paths"]
-    assert [path for path in paths if not path.startswith("/v1/")] == ["/healthz", "/readyz"]
+    assert [path for path in paths if not path.startswith("/v1/")] == [
+        "/healthz",
+        "/readyz",
+        "/service-info",
+        "/metrics",
+    ]
     for path, methods in paths.items():
         for method in methods:
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic abc"}):
@@ -23,7 +28,7 @@ def test_every_call_but_the_probes_needs_a_valid_key(anonymous):
                     problem(response, 401, "unauthorized")
                     assert response.headers["www-authenticate"] == "Bearer"
                 else:
-                    assert response.json() == {"status": "ok"}
+                    assert response.is_success
 
 
 def test_an_upload_without_a_key_is_refused_before_its_body_is_sent(client):
