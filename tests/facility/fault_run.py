@@ -10,12 +10,10 @@ import json
 import random
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx2
@@ -26,37 +24,13 @@ from coweave_store.models import DEFAULT_PROJECT, Job, JobEvent, Project, Task
 from tests.deployments import run_service
 from tests.servers import Servers
 from tests.serving import eventually, upload_study
+from tests.worker.receiver import receiver
 
 PARTS = ("worker", "gateway", "broker", "database", "store")
 LEASE_SECONDS = 5
 #: How long a part stays dead. For the two that hold state, that is longer than a lease.
 OUTAGE_SECONDS = {"broker": 2, "database": 7, "store": 7}
 _PATIENCE = 300
-
-
-@contextlib.contextmanager
-def webhook_listener():
-    """Yields a port on loopback, and the list of (headers, body) that have arrived on it."""
-    arrived = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            length = int(self.headers["content-length"])
-            if len(body := self.rfile.read(length)) == length:
-                arrived.append((dict(self.headers), body))
-            with contextlib.suppress(OSError):
-                self.send_response(204)
-                self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield server.server_port, arrived
-        finally:
-            server.shutdown()
 
 
 class Lims:
@@ -131,10 +105,10 @@ def fault_run(servers, folder, n_jobs, rounds, seed=0):
     rng = random.Random(seed)
     faults = [part for _ in range(rounds) for part in rng.sample(PARTS, len(PARTS))]
     with contextlib.ExitStack() as stack:
-        port, arrived = stack.enter_context(webhook_listener())
+        listener = stack.enter_context(receiver())
         variables = servers.new_settings() | {
             "COWEAVE_LEASE_SECONDS": str(LEASE_SECONDS),
-            "COWEAVE_WEBHOOK_HOSTS": f"127.0.0.1:{port}",
+            "COWEAVE_WEBHOOK_HOSTS": f"127.0.0.1:{listener.server_port}",
             "COWEAVE_WEBHOOK_NETWORKS": "127.0.0.1/32",
             "OPENBLAS_NUM_THREADS": "1",
         }
@@ -145,7 +119,7 @@ def fault_run(servers, folder, n_jobs, rounds, seed=0):
         assert all(a != b for a, b in itertools.combinations(expected, 2))
 
         def submit(number):
-            spec = specs[number % len(specs)] | {"webhook_url": f"http://127.0.0.1:{port}/{number}"}
+            spec = specs[number % len(specs)] | {"webhook_url": f"{listener.url}/{number}"}
             if number % 3 == 0:
                 upload = lims.call("POST", "/v1/datasets?kind=matrix", f"upload-{number}", content=matrix)
                 spec["matrix"] = upload.json()["id"]
@@ -182,7 +156,7 @@ def fault_run(servers, folder, n_jobs, rounds, seed=0):
         for number, job_id in enumerate(ids):
             assert lims.result(job_id) == expected[number % len(specs)], f"{job_id} has another result"
         attempts = check_endings(service, ids, len(specs))
-        check_webhooks(service, ids, arrived)
+        n_webhooks = check_webhooks(service, ids, listener.received)
         return {
             "jobs": len(ids),
             "seconds": round(time.monotonic() - started),
@@ -190,7 +164,7 @@ def fault_run(servers, folder, n_jobs, rounds, seed=0):
             "unfinished jobs at each kill": in_flight,
             "starts refused during an outage": len(refused),
             "jobs by attempts": dict(sorted(attempts.items())),
-            "webhooks received": len(arrived),
+            "webhooks received": n_webhooks,
             "answers": dict(lims.answers),
         }
 
@@ -205,19 +179,26 @@ def check_endings(service, ids, n_others):
     return Counter(attempts[job_id] for job_id in ids)
 
 
-def check_webhooks(service, ids, arrived):
-    eventually(lambda: {json.loads(body)["data"]["id"] for _, body in list(arrived)} == set(ids))
+def check_webhooks(service, ids, received):
+    def whole():
+        """A worker can be killed between a message's headers and its body."""
+        return [
+            (r.headers, r.body) for r in list(received) if len(r.body) == int(r.headers["content-length"])
+        ]
+
+    eventually(lambda: {json.loads(body)["data"]["id"] for _, body in whole()} == set(ids))
     with service.store.database.read() as session:
         verifier = Webhook(session.get(Project, DEFAULT_PROJECT).webhook_secret)
     messages = defaultdict(set)
-    for given, body in list(arrived):
-        headers, payload = {name.lower(): value for name, value in given.items()}, json.loads(body)
+    for headers, body in whole():
+        payload = json.loads(body)
         # `verify` would refuse a message for its age, in a run that takes over five minutes.
         sent = datetime.fromtimestamp(int(headers["webhook-timestamp"]), UTC)
         assert verifier.sign(headers["webhook-id"], sent, body.decode()) in headers["webhook-signature"]
         assert payload["type"] == "job.succeeded"
         messages[payload["data"]["id"]].add(headers["webhook-id"])
     assert {len(names) for names in messages.values()} == {1}, "a job's end was announced under two ids"
+    return len(whole())
 
 
 def main(n_jobs=200, rounds=4, seed=0):

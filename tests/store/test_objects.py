@@ -32,6 +32,16 @@ def test_a_received_stream_comes_back_whole_even_when_fetched_twice(store, tmp_p
     assert [path.read_bytes() for path in (tmp_path / "copy").iterdir()] == [content]
 
 
+def test_a_folder_comes_back_with_its_large_and_empty_files(store, tmp_path):
+    files = {"large": os.urandom(11 * 2**20), "empty": b""}
+    (tmp_path / "made").mkdir()
+    for name, content in files.items():
+        (tmp_path / "made" / name).write_bytes(content)
+    store.objects.upload(tmp_path / "made", "outputs/a")
+    store.objects.download("outputs/a", tmp_path / "copy")
+    assert {path.name: path.read_bytes() for path in (tmp_path / "copy").iterdir()} == files
+
+
 def test_a_location_is_a_folder_and_not_a_mere_prefix(store, tmp_path):
     for key in ("outputs/a/1/x", "outputs/a/1/deep/x", "outputs/a/10/x"):
         store.objects.put(key, b"12")
