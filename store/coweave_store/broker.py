@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from celery import Celery
+from kombu.entity import Exchange, Queue
 from kombu.transport import filesystem
 from kombu.utils.json import dumps
 
 WORK = "coweave.work"
 HEARTBEAT = "coweave.heartbeat"
+HEARTBEAT_SECONDS = 5
+_QUEUE = "coweave"
 
 log = logging.getLogger(__name__)
 
@@ -32,35 +35,76 @@ class FolderTransport(filesystem.Transport):
 
 
 class Broker:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        self._folder = folder
+    """A folder, or a Redis URL."""
+
+    def __init__(self, address: Path | str) -> None:
+        self._address = address
+        self._silent_until = 0.0
         self.celery = Celery("coweave", set_as_current=False, fixups=[])
+        if isinstance(address, Path):
+            address.mkdir(exist_ok=True)
+            url, transport = "filesystem://localhost", f"{__name__}:FolderTransport"
+            folders = {"data_folder_in": str(address), "data_folder_out": str(address)}
+            options: dict[str, Any] = folders | {"polling_interval": 0.02}
+        else:
+            url, transport = address, None
+            options = {"socket_connect_timeout": 2, "socket_timeout": 3, "max_retries": 0}
+            if url.startswith("rediss:") and "ssl_" not in url.partition("?")[2]:
+                # Given no TLS option, kombu would accept any certificate.
+                url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
+            # Every worker hears every message, since only a worker knows what it has room for.
+            # Celery does not declare a `Broadcast` queue when it publishes, and Redis then makes it a list.
+            to_all = Queue(_QUEUE, Exchange(_QUEUE, type="fanout"))  # type: ignore[no-untyped-call]
+            self.celery.conf.task_queues = [to_all]
         self.celery.conf.update(
             # Unlike broker_url, these are not overridden by another application's CELERY_BROKER_URL.
-            broker_read_url="filesystem://localhost",
-            broker_write_url="filesystem://localhost",
-            broker_transport=f"{__name__}:FolderTransport",
-            broker_transport_options={
-                "data_folder_in": str(folder),
-                "data_folder_out": str(folder),
-                "polling_interval": 0.02,
-            },
-            task_default_queue="coweave",
+            broker_read_url=url,
+            broker_write_url=url,
+            broker_transport=transport,
+            broker_transport_options=options,
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            broker_channel_error_retry=True,
+            task_default_queue=_QUEUE,
             task_ignore_result=True,
+            worker_consumer="coweave_store.consumer:WatchfulConsumer",
             worker_enable_remote_control=False,
+            # Ours acknowledge early, so none is cancelled. Left unset, this warns at each reconnection.
+            worker_cancel_long_running_tasks_on_connection_loss=True,
             # A worker turns down at once what it has no room for, so it never sits on messages.
             worker_prefetch_multiplier=0,
         )
 
     def publish(self, name: str, *arguments: str) -> None:
         """Never raises: the task is safe in the database, where the sweeper will find it."""
+        if time.monotonic() < self._silent_until:
+            return
+        started = time.monotonic()
         try:
             self.celery.send_task(name, arguments, ignore_result=True, retry=False)
-        except Exception:
-            log.exception("Could not publish %s%s", name, arguments)
+        except Exception as error:
+            # A broker that makes callers wait for a timeout is left alone for a while.
+            self._silent_until = time.monotonic() + 2 * (time.monotonic() - started)
+            log.warning("Could not publish %s: %s", name, error)
+
+    def check(self) -> None:
+        """Raise unless the broker answers."""
+        with self.celery.connection_for_write() as connection:
+            connection.default_channel.queue_declare(_QUEUE)
+
+    def consume(self, threads: int) -> None:
+        """Run the tasks that are registered on `celery`, for ever."""
+        self.celery.WorkController(
+            pool="threads",
+            concurrency=threads,
+            use_eventloop=False,  # for `WatchfulConsumer`
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        ).start()
 
     def purge(self) -> None:
-        """Drop all messages, including any that a power cut left half written."""
-        for message in self._folder.glob("*.msg"):
-            message.unlink(missing_ok=True)
+        """Drop a folder's messages, including any that a power cut left half written. Redis keeps none."""
+        if isinstance(self._address, Path):
+            for message in self._address.glob("*.msg"):
+                message.unlink(missing_ok=True)

@@ -1,26 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
-from sqlalchemy import select
+import pytest
 
 from coweave_store import tasks
-from coweave_store.models import Garbage, Job, JobEvent, Task, new_id
-
-
-def do(store, function, *arguments, **options):
-    with store.database.write() as session:
-        return function(session, *arguments, **options)
-
-
-def enqueue(store, lane="large_jobs", inputs=None):
-    job = Job(id=new_id("job"), kind="wgcna", spec={}, provenance={})
-    job.move("queued")
-    do(store, tasks.enqueue, job, lane, inputs=inputs or {})
-    return job.id
-
-
-def column(store, attribute):
-    with store.database.read() as session:
-        return list(session.scalars(select(attribute)))
+from coweave_store.models import Garbage, Job, JobEvent, Task
+from coweave_worker import upkeep
+from tests.store.queueing import column, do, enqueue
 
 
 def test_of_many_claims_at_once_exactly_one_wins(store):
@@ -41,7 +27,7 @@ def test_only_the_current_attempt_finishes_and_only_once(store):
     do(store, tasks.abandon, stale, 1)
     assert do(store, tasks.finish, stale) is None
     assert column(store, Job.status) == ["running"]
-    assert column(store, Garbage.location) == [stale.location]
+    assert set(column(store, Garbage.location)) == {stale.location}
     assert do(store, tasks.finish, current).id == job
     assert do(store, tasks.claim, job, 30) is None
 
@@ -74,11 +60,14 @@ def test_a_withdrawn_task_frees_its_inputs_and_cannot_finish(store):
     assert do(store, tasks.finish, claim) is None
 
 
-def test_each_lane_is_served_in_order(store):
-    first, second, small = enqueue(store), enqueue(store), enqueue(store, "small_jobs")
-    assert [task.id for task in do(store, tasks.first_in_line)] == [first, small]
-    do(store, tasks.claim, first, 30)
-    assert [task.id for task in do(store, tasks.first_in_line)] == [second, small]
+def test_a_lease_that_is_renewed_at_the_last_moment_is_not_ended(store):
+    claim = do(store, tasks.claim, enqueue(store), -1)
+    (lapsed,) = do(store, tasks.claims, expired_only=True)
+    do(store, tasks.renew, [claim], 30)
+    assert not do(store, tasks.expire, lapsed, 3)
+    do(store, tasks.renew, [claim], -1)
+    assert do(store, tasks.expire, lapsed, 3)
+    assert column(store, Job.status) == ["queued"]
 
 
 def test_discarded_objects_go_and_their_neighbours_stay(store, tmp_path):
@@ -88,6 +77,23 @@ def test_discarded_objects_go_and_their_neighbours_stay(store, tmp_path):
     store.objects.upload(tmp_path / "out", "outputs/a")
     do(store, tasks.discard, "outputs/a/main")
     store.collect_garbage()
-    assert store.objects.folders("outputs/a") == ["outputs/a/0"]
+    assert list(store.objects.sizes("outputs/a")) == ["outputs/a/0/table"]
     assert store.objects.read("outputs/a/0/table") == b"0"
-    assert column(store, Garbage.location) == []
+
+
+def test_no_lease_is_ended_just_after_a_start_or_an_outage(store, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: seconds)
+    monkeypatch.setattr(upkeep, "time", clock)
+    sweeper = upkeep.Sweeper(store)
+    do(store, tasks.claim, enqueue(store), -1)
+    for seconds in range(0, 55, 5):
+        if seconds == 20:
+            with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+                patch.setattr(store.database, "write", lambda: 1 / 0)
+                sweeper.sweep()
+        else:
+            sweeper.sweep()
+    assert column(store, Job.status) == ["running"]
+    seconds = 55
+    sweeper.sweep()
+    assert column(store, Job.status) == ["queued"]

@@ -4,15 +4,17 @@ import gc
 import signal
 
 # Only the worker ends a child. A signal to the whole service must not look like a failed job.
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
+for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+    signal.signal(_number, signal.SIG_IGN)
 
 
 def _load() -> None:
     import coweave_worker.children
     import coweave_worker.compute  # noqa: F401
     from coweave_analysis import export, kinds, threads
+    from coweave_store.logs import configure_logging
 
+    configure_logging()
     kinds.load_methods()
     export.versions()
     threads.thread_count()

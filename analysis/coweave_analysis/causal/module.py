@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from coweave_analysis.arrays import Bools, Floats
-from coweave_analysis.causal.bootstrap import Mediation, mediate
+from coweave_analysis.causal.bootstrap import Mediation
 from coweave_analysis.causal.effects import Chain, Variable
 from coweave_analysis.causal.partial import partial_correlations
 from coweave_analysis.causal.roles import assign_roles
-from coweave_analysis.progress import Advance
 from coweave_analysis.stats.components import standardise
 
 
@@ -41,22 +40,17 @@ def mediate_module(
     features: pd.Index,
     values: Floats,
     chains: dict[str, Chain],
-    counts: Floats,
+    results: dict[str, Mediation],
     *,
     imputed: Bools,
     differential: Bools,
     direction: str,
     alpha: float,
-    advance: Advance,
 ) -> ModuleMediation:
     """`values` is samples by `features`, filled in where `imputed`.
 
     `differential` marks the features that pass their own test.
     """
-    results = {
-        "forward": mediate(chains["forward"], values, counts, lambda done: advance(done / 2)),
-        "reverse": mediate(chains["reverse"], values, counts, lambda done: advance((1 + done) / 2)),
-    }
     phenotype, confounders = chains["forward"].target.values, chains["forward"].confounders.T
     roles = assign_roles(values, phenotype, confounders, alpha=alpha, imputed=imputed)
     forward, reverse = (differential & result.indirect.excludes_zero for result in results.values())
