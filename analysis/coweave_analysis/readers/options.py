@@ -1,10 +1,10 @@
 """The reading options. The gateway imports this module, so it stays free of the readers themselves."""
 
 import codecs
-import json
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import from_json
 
 from coweave_analysis.datasets import ColumnType
 from coweave_analysis.scales import Scale
@@ -17,7 +17,7 @@ def _names(value: object) -> object:
     """A query string gives a list as `a,b` or, for names that hold commas, as a JSON array."""
     if not isinstance(value, str):
         return value
-    return json.loads(value) if value.startswith('["') else [name.strip() for name in value.split(",")]
+    return from_json(value) if value.startswith('["') else [name.strip() for name in value.split(",")]
 
 
 def _pairs(value: object) -> object:
@@ -27,7 +27,7 @@ def _pairs(value: object) -> object:
     if not isinstance(value, str):
         return value
     if value.startswith("{"):
-        return json.loads(value)
+        return from_json(value)
     pairs = [pair.rpartition(":") for pair in value.split(",")]
     if not all(name for name, _, _ in pairs):
         raise ValueError("write each column as name:type, such as batch:categorical,age:continuous")
