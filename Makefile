@@ -16,7 +16,7 @@ check: install
 	$(BIN)/lint-imports
 
 benchmark: install
-	for name in network mediation moderated preprocessing reading service; do \
+	for name in network mediation moderated preprocessing reading service shards; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

@@ -6,15 +6,15 @@ import time
 import psutil
 import pytest
 from pandas.testing import assert_frame_equal
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from coweave_analysis.kinds import parse_spec, run_job
 from coweave_analysis.local import read_inputs
 from coweave_store import scheduling
-from coweave_store.models import Heartbeat, JobEvent, Shard, Task
+from coweave_store.models import Heartbeat, JobEvent, Shard, Task, now
 from tests.deployments import Node, run_service
 from tests.serving import PATIENCE, Uploaded, eventually, is_gone, paused, simulate, stored_files
-from tests.store.queueing import column
+from tests.store.queueing import column, do
 from tests.worker.test_limits import upload, zeros
 
 SETTINGS = {"COWEAVE_JOB_SLOTS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -23,7 +23,7 @@ SETTINGS = {"COWEAVE_JOB_SLOTS": "1", "OPENBLAS_NUM_THREADS": "1"}
 @pytest.fixture(scope="module")
 def pair(servers, tmp_path_factory):
     folder, variables = tmp_path_factory.mktemp("pair"), servers.new_settings() | SETTINGS
-    with run_service(folder, variables | {"COWEAVE_MEMORY_LIMIT_GB": "0.7"}) as service:
+    with run_service(folder, variables | {"COWEAVE_MEMORY_LIMIT_GB": "0.5"}) as service:
         large = Node("worker", folder / "large", variables | {"COWEAVE_MEMORY_LIMIT_GB": "4"}, service.log)
         try:
             service.workers += (large,)
@@ -128,7 +128,7 @@ def test_a_small_job_is_not_spread(pair):
 
 def test_what_outgrows_the_small_worker_moves_to_the_large_one(pair):
     large = psutil.Process(pair.workers[1].process.pid)
-    content = zeros(20_000, 4_000)
+    content = zeros(12_000, 4_000)
     with contextlib.ExitStack() as stack:
         # While the choosing is locked, the large worker cannot be frozen in the midst of it.
         with pair.store.database.write() as session:
@@ -136,5 +136,16 @@ def test_what_outgrows_the_small_worker_moves_to_the_large_one(pair):
             stack.enter_context(paused(large))
         matrix = upload(pair, content)
         eventually(lambda: f"{matrix.id}: outgrew" in pair.log.read_text())
-    assert matrix.wait(timeout=PATIENCE).n_features == 20_000
+    assert matrix.wait(timeout=PATIENCE).n_features == 12_000
     matrix.delete()
+
+
+def test_a_job_outlives_the_worker_that_helps_it(pair, expected):
+    """The last test here, since it leaves one worker."""
+    job = submit(pair)
+    shard, _ = shard_under_way(pair)
+    next(node for node in pair.workers if f":{node.process.pid}:" in shard.worker).kill()
+    # As if the lease had run out already.
+    do(pair.store, lambda session: session.execute(update(Shard).values(lease_until=now())))
+    assert job.wait(timeout=PATIENCE).attempts == 1
+    assert_same(job, expected)

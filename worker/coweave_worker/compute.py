@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,7 +67,8 @@ def build() -> str:
 
 
 def _read(order: ReadOrder) -> Success:
-    tempfile.tempdir = str(order.file.parent)  # an unpacked file may be larger than /tmp
+    # An unpacked file may be larger than /tmp, where a killed child would also leave it.
+    tempfile.tempdir = os.environ["TMPDIR"] = str(order.file.parent)
     samples = load_dataset(order.samples) if order.samples else None
     reading = read_file(
         order.file,
