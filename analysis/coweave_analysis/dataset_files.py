@@ -58,8 +58,8 @@ def save_dataset(dataset: Dataset, folder: Path) -> None:
     (folder / "dataset.json").write_text(json.dumps(record), encoding="utf-8")
 
 
-def load_dataset(folder: Path) -> Dataset:
-    """The data set that `save_dataset` wrote."""
+def load_dataset(folder: Path, *, mapped: bool = False) -> Dataset:
+    """The data set that `save_dataset` wrote. If `mapped`, a matrix's values stay on disk until used."""
 
     def read(name: str) -> bytes:
         return (folder / name).read_bytes()
@@ -69,7 +69,7 @@ def load_dataset(folder: Path) -> Dataset:
     if not isinstance(outline, MatrixOutline):
         return outline
     annotation = _load_frame(record, read, "annotation").set_axis(outline.features)
-    values = np.load(folder / "values.npy", allow_pickle=False)
+    values = np.load(folder / "values.npy", "r" if mapped else None, allow_pickle=False)
     return Matrix(**vars(outline) | {"annotation": annotation}, values=values)
 
 

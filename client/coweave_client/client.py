@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 Kind = Literal["matrix", "samples", "gene_sets", "annotation"]
 R = TypeVar("R", bound=Resource)
+#: In a matrix of counts, only its name tells a column of ids from a sample.
+_ID_NAME = r"entrez|^(gene|feature|probe)?[ _.]?(id)?$"
 
 
 class Client:
@@ -81,6 +84,7 @@ class Client:
         filename, file = _open(source, kind)
         given = {"kind": kind, "filename": filename, **options}
         query = {name: _query_value(value) for name, value in given.items() if value is not None}
+        query = {name: value for name, value in query.items() if value != "[]"}
         with file:
             fields = self._connection.call(
                 "POST", Dataset.collection, params=query, content=file, idempotency_key=idempotency_key
@@ -158,7 +162,8 @@ def _index_holds_ids(frame: "pd.DataFrame", kind: Kind) -> bool:
         return True
     first_column = frame.dtypes.iloc[0].kind
     row_numbers = frame.index.tolist() == list(range(len(frame)))
-    if kind != "matrix" and first_column in "iu" and frame.iloc[:, 0].is_unique:
+    named_as_ids = kind != "matrix" or re.search(_ID_NAME, str(frame.columns[0]), re.IGNORECASE)
+    if named_as_ids and first_column in "iu" and frame.iloc[:, 0].is_unique:
         # Filtering or sorting scrambles row numbers, which as ids would give samples each other's traits.
         return False
     return first_column == "f" or (first_column in "iu" and not row_numbers)
@@ -174,4 +179,6 @@ def _json_value(value: Any) -> object:
 
 def _query_value(value: object) -> str:
     written = json.dumps(value, default=_json_value)
+    if written.startswith("["):  # the service takes lists of text, also for -999 or a column named 2020
+        return json.dumps([str(member) for member in json.loads(written)])
     return json.loads(written) if written.startswith('"') else written

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import time
 import uuid
 from collections.abc import Callable
@@ -40,6 +41,8 @@ def find_service(
     key = key or local_key or os.environ.get("COWEAVE_API_KEY")
     if not key:
         raise CoweaveError(f"There is no API key for {url}. Give key= or COWEAVE_API_KEY.", "unauthorized")
+    if not re.fullmatch(r"[!-~]+", key.strip()):
+        raise CoweaveError("The API key must be one word of ASCII characters.", "unauthorized")
     return url, key.strip()
 
 

@@ -42,6 +42,9 @@ class Resource:
             except KeyError:
                 raise AttributeError(f"A {type(self).__name__} has no field {name!r}") from None
 
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.fields]
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}: {self.kind}, {self.status}>"
 
@@ -58,6 +61,8 @@ class Resource:
         self._connection.call("DELETE", self._path())
 
     def _path(self, *parts: str) -> str:
+        if not all(part.strip(".") for part in (self.id, *parts)):
+            raise ValueError("An id or a table's name cannot be empty, or only dots")
         return "/".join([self.collection, *(quote(part, safe="") for part in (self.id, *parts))])
 
     def _wait(self, timeout: float | None, on_progress: OnProgress | None = None) -> Self:
@@ -99,7 +104,7 @@ class Resource:
         return pd.read_parquet(io.BytesIO(content or b""))
 
     def _download(self, path: str, to: str | os.PathLike[str]) -> Path:
-        file = Path(to)
+        file = Path(to).expanduser()
         if file.suffix.lower() not in (".csv", ".tsv", ".parquet", ".xlsx"):
             raise ValueError(f"{file.name!r} must end in .csv, .tsv, .parquet or .xlsx")
         draft = file.with_name(f".{file.name}.part")

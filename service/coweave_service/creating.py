@@ -41,15 +41,15 @@ class Body:
     """
 
     def __init__(self, request: Request, limit: int, way_out: str) -> None:
-        self._request, self._limit, self._way_out = request, limit, way_out
+        self._stream, self._limit, self._way_out = request.stream(), limit, way_out
         self.announced = int(request.headers.get("content-length", 0))
         self.size = 0
         self.digest = hashlib.sha256()
         self._require_within_limit(self.announced)
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        stream = self._request.stream()
-        while chunk := await self._next(stream):
+        """What has not been read yet."""
+        while chunk := await self._next():
             self.size += len(chunk)
             self._require_within_limit(self.size)
             self.digest.update(chunk)
@@ -58,10 +58,10 @@ class Body:
     async def read(self) -> bytes:
         return b"".join([chunk async for chunk in self.chunks()])
 
-    async def _next(self, stream: AsyncIterator[bytes]) -> bytes:
+    async def _next(self) -> bytes:
         try:
             async with asyncio.timeout(_STALL_SECONDS):
-                return await anext(stream, b"")
+                return await anext(self._stream, b"")
         except TimeoutError:
             detail = f"No more of the body came for {_STALL_SECONDS} s. Send it again."
             raise Refusal(408, "incomplete_body", detail, headers={"Connection": "close"}) from None
@@ -102,9 +102,8 @@ class Creation:
         """The id of what an earlier request with this key created. It uses up what is left of the body."""
         if not self.earlier:
             return None
-        if not self._body.size:
-            async for _ in self._body.chunks():
-                pass
+        async for _ in self._body.chunks():
+            pass
         if self.earlier.request_sha256 != self._fingerprint():
             detail = "This Idempotency-Key was used for a different request. Give each request its own."
             raise Refusal(422, "idempotency_key_reused", detail)

@@ -1,6 +1,5 @@
 """Data sets: upload, look at, download, delete."""
 
-import json
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -9,6 +8,7 @@ import pyarrow as pa
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic_core import from_json
 
 from coweave_analysis.dataset_files import content_frame, load_dataset
 from coweave_analysis.datasets import DatasetKind
@@ -33,7 +33,7 @@ router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
 def _label_pairs(value: str | list[str]) -> object:
     if isinstance(value, str) and value.startswith("{"):
-        return json.loads(value)
+        return from_json(value)
     pairs = [text.partition(":") for text in ([value] if isinstance(value, str) else value)]
     if not all(name and text for name, _, text in pairs):
         raise ValueError("write a label as name:value, such as lims_id:4711")
@@ -167,12 +167,14 @@ async def get_dataset_content(
 ) -> Response:
     """The table as it was understood, with its ids in the first column. A matrix has features in rows."""
 
-    def load() -> pa.Table:
+    def load() -> tuple[pa.Table, int]:
         location = records.location_of(dataset := records.load(store, caller, Dataset, id))
         downloads.audit(store, caller, dataset)
         with store.scratch("download") as folder:
             store.objects.download(location, Path(folder))
-            return to_arrow(content_frame(load_dataset(Path(folder))))
+            frame = content_frame(load_dataset(Path(folder), mapped=True))
+            rows = query.rows(*frame.shape)
+            return to_arrow(frame.iloc[rows.start : rows.stop].reset_index(drop=True)), len(frame)
 
     return await downloads.send_table(request, load, id, query)
 

@@ -7,10 +7,11 @@ from tempfile import NamedTemporaryFile
 from typing import IO, Annotated, Any, Self
 
 import pyarrow as pa
-from anyio import to_thread
+from anyio import from_thread, to_thread
 from fastapi import Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
+from starlette.requests import ClientDisconnect
 
 from coweave_analysis.errors import InputError
 from coweave_analysis.export import MEDIA_TYPES, TableFormat, json_rows, write_table
@@ -32,6 +33,13 @@ class TableOptions(BaseModel):
         description=f"The most rows to send. The default is all, or {_PAGE_ROWS} as JSON.",
     )
 
+    def rows(self, n_rows: int, n_columns: int) -> range:
+        """The rows to send of a table of this size."""
+        limit = self.limit or n_rows
+        if self.format == "json":
+            limit = min(self.limit or _PAGE_ROWS, max(1, _PAGE_CELLS // max(1, n_columns)))
+        return range(min(self.offset, n_rows), min(self.offset + limit, n_rows))
+
 
 TableQuery = Annotated[TableOptions, Query()]
 
@@ -45,14 +53,13 @@ class TablePage(BaseModel):
     next_offset: int | None = Field(description="Give this as `offset` for the next page; null on the last.")
 
     @classmethod
-    def of(cls, table: pa.Table, query: TableOptions) -> Self:
-        limit = min(query.limit or _PAGE_ROWS, max(1, _PAGE_CELLS // max(1, table.num_columns)))
-        end = query.offset + limit
+    def of(cls, rows: pa.Table, offset: int, total: int) -> Self:
+        end = offset + len(rows)
         return cls(
-            columns=table.column_names,
-            rows=json_rows(table.slice(query.offset, limit)),
-            total=len(table),
-            next_offset=end if end < len(table) else None,
+            columns=rows.column_names,
+            rows=json_rows(rows),
+            total=total,
+            next_offset=end if end < total else None,
         )
 
 
@@ -69,24 +76,34 @@ def audit(store: Store, caller: Caller, record: Dataset | Job, **details: object
 
 
 async def send_table(
-    request: Request, load: Callable[[], pa.Table], name: str, query: TableOptions
+    request: Request, load: Callable[[], tuple[pa.Table, int]], name: str, query: TableOptions
 ) -> Response:
-    """Only a few tables are loaded at once, so that downloads cannot use up the gateway's memory."""
+    """`load` gives the rows that the query asks for, and the number of all rows.
+
+    Only a few tables are loaded at once, so that downloads cannot use up the gateway's memory.
+    """
 
     def respond() -> Response:
+        if from_thread.run(request.is_disconnected):  # it gave up while it waited for its turn
+            raise ClientDisconnect
         try:
-            table = load()
+            table, total = load()
         except FileNotFoundError:
             raise InputError(
                 "The stored files are gone; they may just have been deleted.", code="not_found"
             ) from None
         if query.format == "json":
-            return Response(TablePage.of(table, query).model_dump_json(), media_type=MEDIA_TYPES["json"])
-        return _as_file(request.app.state.store, table.slice(query.offset, query.limit), name, query.format)
+            return Response(
+                TablePage.of(table, query.offset, total).model_dump_json(), media_type=MEDIA_TYPES["json"]
+            )
+        return _as_file(request.app.state.store, table, name, query.format)
 
     # A workbook can take a minute, which other formats must not wait for.
     turns = request.app.state.workbook_turns if query.format == "xlsx" else request.app.state.table_turns
-    return await to_thread.run_sync(respond, limiter=turns)
+    try:
+        return await to_thread.run_sync(respond, limiter=turns)
+    finally:
+        pa.default_memory_pool().release_unused()
 
 
 def _as_file(store: Store, table: pa.Table, name: str, format: TableFormat) -> Response:

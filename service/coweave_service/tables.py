@@ -19,13 +19,27 @@ async def get_table(
 ) -> Response:
     """One of the tables that a succeeded job lists."""
 
-    def load() -> pa.Table:
+    def load() -> tuple[pa.Table, int]:
         job = records.load(store, caller, Job, id)
         location = records.location_of(job)
         if name not in (names := list(job.result["tables"])):
             hint = suggestion(name, names) if names else "It has none."
             raise InputError(f"The job has no table {listing([name])}. {hint}", code="not_found")
         downloads.audit(store, caller, job, table=name)
-        return pq.ParquetFile(pa.BufferReader(store.objects.read(f"{location}/{table_file(name)}"))).read()
+        file = pq.ParquetFile(pa.BufferReader(store.objects.read(f"{location}/{table_file(name)}")))
+        rows = query.rows(file.metadata.num_rows, file.metadata.num_columns)
+        return _take(file, rows), file.metadata.num_rows
 
     return await downloads.send_table(request, load, name, query)
+
+
+def _take(file: pq.ParquetFile, rows: range) -> pa.Table:
+    """Some rows, without holding the others unpacked."""
+    kept, first = [], 0
+    for batch in file.iter_batches():
+        if first >= rows.stop:
+            break
+        if first + len(batch) > rows.start:
+            kept.append(batch.slice(0, rows.stop - first).slice(max(0, rows.start - first)))
+        first += len(batch)
+    return pa.Table.from_batches(kept, file.schema_arrow)

@@ -4,8 +4,8 @@ import httpx2
 import pandas as pd
 import pytest
 
-from coweave_client import ApiError, connection
-from coweave_client.client import _index_holds_ids
+from coweave_client import ApiError, CoweaveError, connection
+from coweave_client.client import _index_holds_ids, _query_value
 
 
 def scripted(monkeypatch, *answers):
@@ -46,3 +46,14 @@ def test_a_refusal_or_too_long_a_wait_is_raised_at_once(monkeypatch, answer):
 def test_scrambled_row_numbers_are_not_taken_for_sample_ids():
     table = pd.DataFrame({"id": [1, 2, 3], "age": [30, 20, 20]}).sort_values("age")
     assert not _index_holds_ids(table, "samples")
+    assert not _index_holds_ids(table.rename(columns={"id": "entrez"}), "matrix")
+
+
+def test_numbers_in_a_list_option_are_sent_as_text():
+    assert _query_value([-999, "x"]) == '["-999", "x"]'
+
+
+def test_a_malformed_key_is_refused_without_being_shown():
+    with pytest.raises(CoweaveError) as refused:
+        connection.find_service("http://localhost", "hush\nhush", None)
+    assert "hush" not in str(refused.value)

@@ -161,6 +161,9 @@ def test_another_projects_id_anywhere_in_a_spec_or_upload_is_as_if_unknown(descr
     for kind, spec in specs:
         if spec["kind"] == "preprocess" and not {"matrix", "matrices"} & spec.keys():
             spec["matrix"] = own["matrix"]  # one of the two is required, which the schema cannot say
+        for step in spec.get("steps", []):
+            if step["step"] == "exclude_regions" and "region_table" not in step:
+                step["regions"] = ["chrX"]  # likewise
 
         def submit(target, spec=spec):
             return lab.client.http.post("/v1/jobs", content=json.dumps(spec).replace('"ID"', f'"{target}"'))
