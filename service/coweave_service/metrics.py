@@ -68,7 +68,7 @@ class _State(Collector):
         lanes = dict.fromkeys(get_args(Lane), 0.0)
         ages = {lane: max(0.0, (now() - made_at(oldest)).total_seconds()) for lane, _, oldest in waiting}
         return [
-            _gauge("jobs", "Jobs that are kept.", "status", dict.fromkeys(get_args(JobStatus), 0) | jobs),
+            _gauge("jobs", "Jobs that are kept.", "status", {s: jobs.get(s, 0) for s in get_args(JobStatus)}),
             _gauge("queue_depth", "Tasks that wait.", "lane", lanes | {lane: n for lane, n, _ in waiting}),
             _gauge("queue_oldest_seconds", "The age of a task that has waited long.", "lane", lanes | ages),
             _gauge(

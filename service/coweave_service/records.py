@@ -157,7 +157,9 @@ def page(
     return records[:limit], records[limit - 1].id if len(records) > limit else None
 
 
-def visible(caller: Caller, model: type[Record], having: list[str] | None) -> list[ColumnElement[bool]]:
+def visible(
+    caller: Caller, model: type[Dataset | Job], having: list[str] | None
+) -> list[ColumnElement[bool]]:
     """The conditions for a list of data sets or jobs with these labels."""
     own = model.project_id == caller.project_id
     seen = or_(own, Dataset.shared) if model is Dataset else own

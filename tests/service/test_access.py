@@ -83,7 +83,7 @@ def test_the_description_has_specs_options_and_no_broken_reference(anonymous):
     named = {part.partition('"')[0] for part in response.text.split('"#/components/schemas/')[1:]}
     assert {"JobSpec", "WgcnaSpec", "Problem"} <= named <= schemas.keys()
     upload = response.json()["paths"]["/v1/datasets"]["post"]
-    assert {"kind", "orientation", "samples", "wait"} <= {option["name"] for option in upload["parameters"]}
+    assert {"kind", "orientation", "samples", "wait"} <= {o.get("name") for o in upload["parameters"]}
 
 
 def test_each_process_imports_only_what_it_needs():
