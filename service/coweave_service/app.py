@@ -28,6 +28,8 @@ def build_app(settings: Settings) -> FastAPI:
             app.state.store = store
             app.state.callers, app.state.rate_limit = Callers(store), RateLimit(store)
             app.state.table_turns = CapacityLimiter(3)
+            # With more threads, a status call spends a third of its time passing the GIL around.
+            app.state.status_turns = CapacityLimiter(4)
             app.state.workbook_turns = CapacityLimiter(1)
             app.openapi()  # calls are checked against it, and the first should not wait for it
             housekeeping = asyncio.create_task(keep_tidy(store))

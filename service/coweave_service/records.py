@@ -4,10 +4,11 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Generic, Literal, TypeVar
 
+from anyio import to_thread
 from fastapi import Query, Request
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field, StringConstraints
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
@@ -117,13 +118,14 @@ async def wait_for(
 ) -> Record:
     """The record once it is finished, or as it is when the time is up. Waiting holds no thread."""
     store = request.app.state.store
-    record = await run_in_threadpool(load, store, caller, model, record_id, field)
+    look = partial(to_thread.run_sync, limiter=request.app.state.status_turns)
+    record = await look(load, store, caller, model, record_id, field)
     if record.finished or seconds <= 0:
         return record
     async for _ in ticks(request, seconds):
-        if not await run_in_threadpool(tasks.is_unfinished, store.database, record_id):
+        if not await look(tasks.is_unfinished, store.database, record_id):
             break
-    return await run_in_threadpool(load, store, caller, model, record_id, field)
+    return await look(load, store, caller, model, record_id, field)
 
 
 def location_of(record: Dataset | Job, field: str | None = None) -> str:

@@ -33,6 +33,9 @@ def test_keys_are_revocable_and_grant_no_more_than_their_maker_has(service, lab,
 
 def test_the_operator_makes_and_revokes_a_key_without_one(service, lab):
     variables = service.environment | {"COWEAVE_DATA_DIR": str(service.data_dir)}
+    project = coweave(variables, "admin", "create-project", f"x{lab.id[4:]}").stdout.strip()
+    assert service.client.call("GET", f"/v1/projects/{project}")["max_requests_per_minute"] == 6000
+    assert lab.keys["read"]["id"] in coweave(variables, "admin", "list-keys").stdout
     key = coweave(variables, "admin", "create-key", "Ada", "--role", "read", "--project", lab.id).stdout
     with Client(service.client.url, key) as client:
         coweave(variables, "admin", "revoke-key", client.call("GET", "/v1/me")["id"])
