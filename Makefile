@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/coweave demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 check: install
 	$(BIN)/ruff check .

@@ -16,6 +16,17 @@ settings.load_profile("seeded")
 SHARED_DATA = Path(os.environ.get("COWEAVE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+SERVICE_FOLDERS = {"cli", "client", "facility", "migrations", "service", "store", "stored", "worker"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run, one process has the services and their servers, and no file is split."""
+    for item in items:
+        group = "services" if item.path.parent.name in SERVICE_FOLDERS else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def unavailable(reason):
     """Skip a test for want of something outside the checkout, unless all tests must run."""
     (pytest.fail if os.environ.get("COWEAVE_TEST_ALL") else pytest.skip)(reason)
