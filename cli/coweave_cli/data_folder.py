@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from coweave_cli.first_key import settle_key_file
 from coweave_cli.messages import stop
-from coweave_client.connection import KEY_FILE
+from coweave_client.connection import KEY_FILE, LOCK_FILE
 from coweave_migrations.schema import NewerSchemaError, upgrade
 from coweave_store.backup import MANIFEST
 from coweave_store.layout import UPLOADS
@@ -25,7 +25,7 @@ def exclusive(folder: Path) -> Iterator[None]:
     """Make the folder if need be, and keep any other service out of it."""
     os.umask(0o077)
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "serve.lock").open("w") as lock:
+    with (folder / LOCK_FILE).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

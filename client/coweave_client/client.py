@@ -82,7 +82,7 @@ class Client:
         are the reading options, such as `id_column`, `orientation`, `column_types` or `samples`.
         """
         filename, file = _open(source, kind)
-        given = {"kind": kind, "filename": filename, **options}
+        given = {"kind": kind, "filename": filename, **_declared_types(source, kind), **options}
         query = {name: _query_value(value) for name, value in given.items() if value is not None}
         query = {name: value for name, value in query.items() if value != "[]"}
         with file:
@@ -154,6 +154,18 @@ def _open(source: "str | os.PathLike[str] | pd.DataFrame", kind: Kind) -> tuple[
             source.rename(columns=str).to_parquet(index=True, compression=None)
         )
     return "frame.csv", io.BytesIO(source.to_csv(index=index).encode())
+
+
+def _declared_types(source: "str | os.PathLike[str] | pd.DataFrame", kind: Kind) -> dict[str, Any]:
+    """As text, a categorical of numbers would be read as continuous."""
+    if kind != "samples" or isinstance(source, str | os.PathLike):
+        return {}
+    coded = [
+        str(name)
+        for name, dtype in source.dtypes.items()
+        if dtype == "category" and dtype.categories.dtype.kind in "fiu"
+    ]
+    return {"column_types": dict.fromkeys(coded, "categorical")} if coded else {}
 
 
 def _index_holds_ids(frame: "pd.DataFrame", kind: Kind) -> bool:

@@ -13,8 +13,8 @@ import httpx2
 
 from coweave_client.errors import ApiError, CoweaveError, Unreachable
 
-#: The files in which `coweave serve` leaves its address and its key, inside its data folder.
-URL_FILE, KEY_FILE = "url", "api-key"
+#: The files in which `coweave serve` leaves its address and its key, and the one that it keeps locked.
+URL_FILE, KEY_FILE, LOCK_FILE = "url", "api-key", "serve.lock"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 RETRY_SECONDS, _FIRST_CONTACT_SECONDS = 120.0, 2.0
 #: A stalled body, the rate limit, and a service or proxy that is away.
@@ -30,7 +30,7 @@ def find_service(
     if not url and not data_dir:
         url = os.environ.get("COWEAVE_URL")
     folder = Path(data_dir or os.environ.get("COWEAVE_DATA_DIR") or "coweave-data")
-    local_url = _read(folder / URL_FILE)
+    local_url = None if _has_stopped(folder) else _read(folder / URL_FILE)
     url = (url or local_url or "").rstrip("/")
     if not url:
         raise Unreachable(
@@ -44,6 +44,18 @@ def find_service(
     if not re.fullmatch(r"[!-~]+", key.strip()):
         raise CoweaveError("The API key must be one word of ASCII characters.", "unauthorized")
     return url, key.strip()
+
+
+def _has_stopped(folder: Path) -> bool:
+    """A killed service leaves its address behind, and whatever listens there next must not get the key."""
+    try:
+        with (folder / LOCK_FILE).open() as lock:
+            import fcntl  # only here, because the SDK also runs on Windows
+
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
 
 
 def _read(path: Path) -> str | None:

@@ -1,3 +1,4 @@
+import fcntl
 import pickle
 
 import httpx2
@@ -94,3 +95,13 @@ def test_a_local_key_goes_only_to_its_own_service(tmp_path, monkeypatch):
     monkeypatch.setenv("COWEAVE_API_KEY", "remote")
     assert find_service(None, None, None) == ("http://facility.invalid", "remote")
     assert find_service(None, None, tmp_path) == ("http://local.invalid", "local")
+    with (tmp_path / "serve.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert find_service(None, None, tmp_path) == ("http://local.invalid", "local")
+    with pytest.raises(Unreachable, match="coweave serve"):
+        find_service(None, None, tmp_path)
+
+
+def test_a_categorical_of_numbers_stays_categorical(client):
+    frame = pd.DataFrame({"dose": pd.Categorical([10, 20, 50]), "age": [10, 20, 50]}, ["a", "b", "c"])
+    assert client.upload(frame, "samples").column_types == {"dose": "categorical", "age": "continuous"}
