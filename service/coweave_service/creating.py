@@ -15,8 +15,8 @@ from sqlalchemy.orm import Session
 from coweave_analysis.errors import InputError
 from coweave_analysis.validation import Model, read_json, read_options
 from coweave_service.callers import Caller
-from coweave_service.problems import Refusal, tolerating_outages
-from coweave_store import idempotency
+from coweave_service.problems import Refusal, tolerating_outages, unauthorized
+from coweave_store import idempotency, keys
 from coweave_store.models import IdempotencyKey
 from coweave_store.store import Store
 
@@ -28,7 +28,7 @@ RepeatKey = Annotated[
         description=f"Makes the call safe to repeat for {idempotency.KEPT_HOURS} hours. Use a UUID.",
     ),
 ]
-#: How long a body may stand still. It is well below the life of an upload's reservation.
+#: How long an upload may stand still, or a JSON body take. It is well below the life of a reservation.
 _STALL_SECONDS = 120
 _MAX_SMALL_BODY = 64 * 2**10
 
@@ -56,20 +56,27 @@ class Body:
             yield chunk
 
     async def read(self) -> bytes:
-        return b"".join([chunk async for chunk in self.chunks()])
+        async with _in_time():
+            return b"".join([chunk async for chunk in self.chunks()])
 
     async def _next(self) -> bytes:
-        try:
-            async with asyncio.timeout(_STALL_SECONDS):
-                return await anext(self._stream, b"")
-        except TimeoutError:
-            detail = f"No more of the body came for {_STALL_SECONDS} s. Send it again."
-            raise Refusal(408, "incomplete_body", detail, headers={"Connection": "close"}) from None
+        async with _in_time():
+            return await anext(self._stream, b"")
 
     def _require_within_limit(self, size: int) -> None:
         if size > self._limit:
             detail = f"The body is larger than the limit of {self._limit:,} bytes. {self._way_out}"
             raise Refusal(413, "too_large", detail)
+
+
+@asynccontextmanager
+async def _in_time() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_STALL_SECONDS):
+            yield
+    except TimeoutError:
+        detail = f"The body did not arrive within {_STALL_SECONDS} s. Send it again."
+        raise Refusal(408, "incomplete_body", detail, headers={"Connection": "close"}) from None
 
 
 def small_body(request: Request) -> Body:
@@ -113,6 +120,9 @@ class Creation:
     def commit(self, create: Callable[[Session], str]) -> str:
         """Create something, and save its id with the key in the same transaction."""
         with self._store.database.write() as session:
+            # A body can take long to arrive, and a key that was revoked meanwhile must create nothing.
+            if not keys.has_access(session, self._request.state.caller.id):
+                raise unauthorized("The key or the membership was revoked while the call was arriving.")
             created_id = create(session)
             if self._hold:
                 idempotency.settle(session, self._hold, self._fingerprint(), created_id)

@@ -12,7 +12,6 @@ from coweave_analysis.specs import Reference
 from coweave_analysis.validation import require_kind
 from coweave_service.callers import Caller
 from coweave_service.creating import Creation
-from coweave_service.problems import Refusal
 from coweave_service.records import find, location_of, wait_for
 from coweave_store import projects, quotas, tasks
 from coweave_store.broker import WORK
@@ -76,10 +75,9 @@ def accept(
         details: dict[str, object] = {"kind": subject.kind}
         if isinstance(subject, Job):
             quotas.require_room(session, project)
-        elif quotas.release(session, subject.id):
-            details |= {"size_bytes": subject.size_bytes, "sha256": subject.sha256}
         else:
-            raise Refusal(408, "incomplete_body", "The upload stood still for too long. Send it again.")
+            quotas.redeem(session, subject.id)
+            details |= {"size_bytes": subject.size_bytes, "sha256": subject.sha256}
         for source in sources:  # it may have been deleted since it was located
             find(
                 session,

@@ -1,6 +1,5 @@
 """Every error as an RFC 9457 problem document."""
 
-import errno
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +18,7 @@ from coweave_store import logs, outages
 from coweave_store.errors import Refused
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS_OF_CODE = {"quota_exceeded": 403, "not_found": 404, "not_ready": 409}
+_STATUS_OF_CODE = {"quota_exceeded": 403, "not_found": 404, "incomplete_body": 408, "not_ready": 409}
 _SOON = {"Retry-After": "2"}
 
 log = logging.getLogger(__name__)
@@ -109,14 +108,13 @@ def tolerating_outages() -> Iterator[None]:
 def _outage(error: BaseException) -> Refusal | None:
     if isinstance(error, BaseExceptionGroup):
         return _outage(error.exceptions[0])
-    if part := outages.part_that_is_out(error):
-        log.warning("The %s does not answer: %s", part, outages.brief(error))
-        return unavailable(f"The service's {part} does not answer. Try again shortly.")
-    disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    if disk_full or getattr(getattr(error, "orig", None), "sqlite_errorname", None) == "SQLITE_FULL":
+    if outages.is_full(error):
         log.error("The disk is full")
         detail = "The service's disk is full. Delete data sets or jobs, or tell the operator."
         return Refusal(507, "disk_full", detail)
+    if part := outages.part_that_is_out(error):
+        log.warning("The %s does not answer: %s", part, outages.brief(error))
+        return unavailable(f"The service's {part} does not answer. Try again shortly.")
     return None
 
 

@@ -39,17 +39,19 @@ async def received(store: Store, body: Body, dataset: Dataset) -> AsyncIterator[
 async def _reserving(store: Store, body: Body, dataset: Dataset) -> AsyncIterator[bytes]:
     """The body's chunks, each only once storage has been set aside for it."""
 
-    def reserve() -> tuple[int, float]:
+    def reserve(renewing: bool) -> tuple[int, float]:
         needed = body.announced or body.size
         wanted = body.announced or needed + min(needed, _AHEAD_BYTES)
         with store.database.write() as session:
-            granted = quotas.reserve(session, dataset.project_id, dataset.id, needed, wanted)
+            granted = quotas.reserve(
+                session, dataset.project_id, dataset.id, needed, wanted, renewing=renewing
+            )
         return granted, time.monotonic() + quotas.RESERVATION_SECONDS / 10
 
-    reserved, renew_at = await run_in_threadpool(reserve)
+    reserved, renew_at = await run_in_threadpool(reserve, False)
     async for chunk in body.chunks():
         if body.size > reserved or time.monotonic() > renew_at:
-            reserved, renew_at = await run_in_threadpool(reserve)
+            reserved, renew_at = await run_in_threadpool(reserve, True)
         yield chunk
 
 

@@ -28,7 +28,7 @@ class BackupError(Exception):
 def back_up(store: Store, copy: Database, folder: Path) -> list[str]:
     """Fill `folder`, whose migrated database is `copy`, while the service runs.
 
-    Returns the locations that rows name but the store has lost. They do not stop the rest being saved.
+    Returns the locations of which the store has lost files. They do not stop the rest being saved.
     """
     objects, lost, files = FolderObjects(folder / OBJECTS_FOLDER), [], [DATABASE_FILE]
     # Objects never change, and none is deleted under this lock. So all that the snapshot names can be read.
@@ -41,8 +41,9 @@ def back_up(store: Store, copy: Database, folder: Path) -> list[str]:
             for model in (Capacity, Garbage, Heartbeat):
                 session.execute(delete(model))
             locations = garbage.locations_in_use(session)
-        for location in locations:
-            if not (keys := store.objects.sizes(location)):
+        for location, size in locations.items():
+            keys = store.objects.sizes(location)
+            if not keys or sum(keys.values()) < size:
                 lost.append(location)
             for key in keys:
                 with NamedTemporaryFile(dir=folder) as draft:

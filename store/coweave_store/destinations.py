@@ -10,7 +10,7 @@ Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
 # Stricter than any URL parser, so that no two of them can disagree about the host.
-_HOST = r"(?P<host>[a-z0-9_](?:[a-z0-9_.-]*[a-z0-9])?|\[[0-9a-f:.]+\])\.?(?::(?P<port>[0-9]{1,5}))?"
+_HOST = r"(?P<host>[a-z0-9_](?:[a-z0-9_.-]*[a-z0-9])?|\[[0-9a-f:.]+\](?!\.))\.?(?::(?P<port>[0-9]{1,5}))?"
 _URL = rf"(?P<scheme>https?)://{_HOST}(?P<target>[/?][a-z0-9._~:/?@!$&'()*+,;=%\[\]-]*)?"
 _FLAGS = re.ASCII | re.IGNORECASE
 #: IPv6 ranges that count as global, yet lead to an IPv4 or site-local address: NAT64, 6to4, site-local.

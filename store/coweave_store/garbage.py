@@ -61,9 +61,11 @@ def _holding_results(session: Session, locations: Collection[str]) -> set[str]:
     return found
 
 
-def locations_in_use(session: Session) -> list[str]:
-    """All that rows name: finished data sets and results, and uploads that wait to be read."""
-    locations = [d.upload_location for d in session.scalars(select(Dataset).filter_by(status="processing"))]
+def locations_in_use(session: Session) -> dict[str, int]:
+    """All that rows name, with their bytes: data sets, results, and uploads that wait to be read."""
+    waiting = session.scalars(select(Dataset).filter_by(status="processing"))
+    sizes = {dataset.upload_location: dataset.size_bytes for dataset in waiting}
     for model in (Dataset, Job):
-        locations += filter(None, session.scalars(select(model.location)))
-    return sorted(locations)
+        rows = session.execute(select(model.location, model.stored_bytes))
+        sizes |= {location: size for location, size in rows if location}
+    return dict(sorted(sizes.items()))

@@ -9,12 +9,13 @@ from sqlalchemy.orm import Session
 
 from coweave_store import audit
 from coweave_store.audit import Actor
-from coweave_store.models import DEFAULT_PROJECT, ApiKey, Project, Role, new_id, now
+from coweave_store.models import DEFAULT_PROJECT, ApiKey, Member, Project, Role, new_id, now
 
 NAME_PATTERN = r"^[^\x00-\x1f\x7f]{1,200}$"
 MAX_DAYS = 36_500
 #: The key that the embedded service makes for its operator, or takes from the environment.
 _FIRST_KEY = f"{ApiKey.id_prefix}_{0:024x}"
+_SET_UP = Actor("setup", "setup")
 
 
 def new_key() -> str:
@@ -65,6 +66,11 @@ def is_valid(session: Session, key: str) -> bool:
     return find(session, key) is not None
 
 
+def has_access(session: Session, holder_id: str) -> bool:
+    """Whether the key or member with this id may still call."""
+    return bool(session.scalar(usable().where(ApiKey.id == holder_id)) or session.get(Member, holder_id))
+
+
 def has_admin_key(session: Session) -> bool:
     return session.scalar(usable().where(ApiKey.role == "facility_admin").limit(1)) is not None
 
@@ -73,6 +79,12 @@ def set_admin_key(session: Session, key: str) -> None:
     """Set the first key, which is a facility admin's in the default project. A revoked key stays revoked."""
     if session.scalar(select(ApiKey.id).where(ApiKey.sha256 == digest(key))):
         return
-    first = ApiKey(id=_FIRST_KEY, project_id=DEFAULT_PROJECT, name="first key", role="facility_admin")
-    first.sha256, first.created_at, first.revoked_at = digest(key), now(), None
-    session.merge(first)
+    if earlier := session.get(ApiKey, _FIRST_KEY):
+        if earlier.revoked_at:
+            earlier.id = new_id(ApiKey.id_prefix)  # its record stays, so that it cannot be set again
+        else:
+            session.delete(earlier)
+        session.flush()
+    name, role = "first key", "facility_admin"
+    session.add(ApiKey(id=_FIRST_KEY, project_id=DEFAULT_PROJECT, name=name, role=role, sha256=digest(key)))
+    audit.record(session, _SET_UP, DEFAULT_PROJECT, "key.create", _FIRST_KEY, name=name, role=role)

@@ -40,15 +40,24 @@ def require_room(session: Session, project: Project, needed: int = 1) -> int | N
     return project.max_storage_bytes - used
 
 
-def reserve(session: Session, project_id: str, upload_id: str, needed: int, wanted: int) -> int:
+def reserve(
+    session: Session, project_id: str, upload_id: str, needed: int, wanted: int, *, renewing: bool = False
+) -> int:
     """Set aside `needed` bytes in all for an upload, and up to `wanted`. Returns what it now has."""
     project = projects.find(session, project_id, lock=True)
-    release(session, upload_id)
+    if renewing:
+        redeem(session, upload_id)
     room = require_room(session, project, needed)
     granted = wanted if room is None else min(wanted, room)
     until = now() + timedelta(seconds=RESERVATION_SECONDS)
     session.add(Transfer(id=upload_id, project_id=project_id, stored_bytes=granted, expires_at=until))
     return granted
+
+
+def redeem(session: Session, upload_id: str) -> None:
+    """End an upload's reservation. Without one, what had arrived of it may already have been deleted."""
+    if not release(session, upload_id):
+        raise Refused("incomplete_body", "The upload stood still for too long. Send it again.")
 
 
 def release(session: Session, upload_id: str) -> bool:

@@ -84,6 +84,7 @@ def test_a_backup_overwrites_nothing_and_is_not_served_in_place(service, saved, 
 def test_files_that_the_store_has_lost_are_reported_and_the_rest_saved(saved, finished_job, tmp_path):
     run({}, "restore", saved[0], "--data-dir", tmp_path / "data")
     with closing(open_store({}, tmp_path / "data")) as store, store.database.read() as session:
-        store.objects.delete(location := session.get(Job, finished_job.id).location)
+        location = session.get(Job, finished_job.id).location
+        store.objects.delete(f"{location}/modules")
     assert location in run({}, "backup", tmp_path / "new", "--data-dir", tmp_path / "data", status=1)
     run({}, "restore", tmp_path / "new", "--data-dir", tmp_path / "again")

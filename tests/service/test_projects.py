@@ -9,6 +9,7 @@ from sqlalchemy import select
 from coweave_client import Client
 from coweave_service.housekeeping import tidy
 from coweave_store import idempotency, quotas
+from coweave_store.errors import Refused
 from coweave_store.models import IdempotencyKey, Transfer, new_id, now
 from tests.deployments import coweave
 from tests.service.labs import GENE_SETS, TABLE, another_gateway, new_lab
@@ -29,6 +30,25 @@ def test_keys_are_revocable_and_grant_no_more_than_their_maker_has(service, lab,
     brief = http.post(keys, json={"name": "a", "role": "read", "expires_in_days": 1e-11}).json()
     problem(anonymous.get("/v1/me", headers={"Authorization": f"Bearer {brief['key']}"}), 401)
     assert "cwk_" not in http.get(keys).text + http.get("/v1/audit").text
+
+
+def test_a_key_that_is_revoked_while_its_call_arrives_creates_nothing(http, lab, anonymous):
+    keys = f"/v1/projects/{lab.id}/keys"
+    leaving = http.post(keys, json={"name": "leaving", "role": "admin"}).json()
+
+    def body():
+        yield b'{"name": "late", '
+        time.sleep(0.3)
+        http.delete(f"{keys}/{leaving['id']}").raise_for_status()
+        yield b'"role": "admin"}'
+
+    problem(anonymous.post(keys, content=body(), headers={"Authorization": f"Bearer {leaving['key']}"}), 401)
+    assert "late" not in [key["name"] for key in http.get(keys).json()["items"]]
+
+
+def test_an_upload_that_was_dropped_cannot_renew_its_reservation(service, lab):
+    with pytest.raises(Refused, match="stood still"), service.store.database.write() as session:
+        quotas.reserve(session, lab.id, new_id("ds"), 1, 1, renewing=True)
 
 
 def test_the_operator_makes_and_revokes_a_key_without_one(service, lab):

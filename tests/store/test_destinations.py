@@ -52,6 +52,7 @@ def test_a_listed_host_is_accepted(url, parts, authority):
         "https://lims.example.org/\n",
         "https://lim\u017f.example.org/",
         "https://lims.example.org:0/",
+        "http://[fd00::5]./",
         "https://lims.example.org:65536/",
         "ftp://lims.example.org/",
         "lims.example.org",

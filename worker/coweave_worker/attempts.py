@@ -113,6 +113,8 @@ class Attempt(Work):
             shards = scratch / "shards" if settings.is_facility else None
             return JobOrder(subject.spec, inputs, memory_limit, main, shards)
         self._store.objects.download(subject.upload_location, folder)
+        if (folder / RAW).stat().st_size != subject.size_bytes:
+            raise FileNotFoundError(f"A piece of {subject.upload_location} is missing")
         options = dict(subject.options)
         samples = inputs.get(options.pop("samples", ""))
         return ReadOrder(folder / RAW, subject.kind, subject.filename, options, samples, main)
