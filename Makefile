@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/coweave demo
 
+# BLAS threads that wait for a core spin, which would slow the two test processes several times over.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 check: install
 	$(BIN)/ruff check .

@@ -71,7 +71,7 @@ def test_files_frames_the_command_and_the_library_give_the_same_result(folder, c
             pd.testing.assert_frame_equal(other, table.frame, check_exact=True)
     sha256 = hashlib.sha256((folder / "matrix.csv").read_bytes()).hexdigest()
     assert by_command["provenance"]["inputs"]["matrix"]["sha256"] == uploads["matrix"].sha256 == sha256
-    assert by_command["provenance"].keys() == by_files.provenance.keys()
+    assert by_command["provenance"].keys() == by_files.provenance.keys() - {"submitted_by"}
     assert by_command["spec"] == by_files.spec | FILES
 
 

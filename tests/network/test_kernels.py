@@ -150,7 +150,8 @@ def test_imputation_takes_the_mean_of_the_nearest(seed, size):
 def test_modules_do_not_depend_on_order_units_or_threads():
     values, _ = simulate(5, n_features=1300)
     rng, options = np.random.default_rng(0), NetworkOptions(power=6)
-    expected = build_network(values, options).labels
+    with threadpool_limits(2):
+        expected = build_network(values, options).labels
     order = rng.permutation(1300)
     changed = (values * rng.uniform(1e-3, 1e3, 1300) + 1e4)[rng.permutation(60)][:, order]
     with threadpool_limits(1):

@@ -1,5 +1,6 @@
 """The same modules as R's WGCNA, number for number."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -39,15 +40,25 @@ def test_other_simulations_beside_r(r, tmp_path):
     assert_same_as_r(r, tmp_path, [*(case(name, seed=1) for name in names), ties])
 
 
-@pytest.mark.parametrize("probes", [5000, 12625])
-def test_leukaemia_beside_r(r, tmp_path, probes):
+def leukaemia(r, folder, probes):
     r(
         f"data(ALL); x <- t(exprs(ALL)); x <- x[, sort(order(-apply(x, 2, sd))[1:{probes}])]\n"
         "write.csv(x, 'all.csv', row.names = FALSE)",
-        tmp_path,
+        folder,
         "ALL",
     )
-    assert_same_as_r(r, tmp_path, [(pd.read_csv(tmp_path / "all.csv").to_numpy(), NetworkOptions(power=6))])
+    return pd.read_csv(folder / "all.csv").to_numpy(), NetworkOptions(power=6)
+
+
+def test_leukaemia_beside_r(r, tmp_path):
+    assert_same_as_r(r, tmp_path, [leukaemia(r, tmp_path, 5000)])
+
+
+def test_all_leukaemia_probes(r, tmp_path):
+    """R takes minutes here, so this is the checksum of WGCNA 1.72's labels. The benchmark runs R anew."""
+    labels = " ".join(map(str, build_network(*leukaemia(r, tmp_path, 12625)).labels))
+    expected = "95eea8e3cc661f0d72462e307d3b5ee765ebb59220d8cd1982cd26519051aa10"
+    assert hashlib.sha256(labels.encode()).hexdigest() == expected
 
 
 def test_liver_tutorial(shared_data):
