@@ -27,6 +27,11 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold a time stamp, as gzip's do, and parallel processes must agree on the tests' names."""
+    return argname if isinstance(val, bytes) else None
+
+
 def unavailable(reason):
     """Skip a test for want of something outside the checkout, unless all tests must run."""
     (pytest.fail if os.environ.get("COWEAVE_TEST_ALL") else pytest.skip)(reason)
