@@ -206,7 +206,8 @@ def worker_paused(service):
         if service.workers:
             eventually(frozen_while_idle)
         else:
-            with contextlib.closing(sqlite3.connect(service.data_dir / "coweave.db", PATIENCE)) as database:
+            path = service.data_dir / "coweave.db"
+            with contextlib.closing(sqlite3.connect(path, timeout=PATIENCE)) as database:
                 database.execute("BEGIN EXCLUSIVE")
                 freeze()
         yield

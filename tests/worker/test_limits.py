@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import resource
+import shutil
 import subprocess
 import time
 
@@ -111,9 +112,8 @@ def test_every_ending_is_announced_with_the_projects_signature(small):
 def tiny_disk(folder):
     """Put a file system of 8 MB in the place of a folder."""
     folder.mkdir(exist_ok=True)
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], capture_output=True
-    ).returncode:
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("needs the right to mount a tmpfs")
     try:
         yield

@@ -74,5 +74,6 @@ def _draw_levels(values: pd.Series, predictors: Floats, gaps: Bools, rng: np.ran
 
     seen = np.flatnonzero(~gaps)
     _, first, levels = np.unique(values.cat.codes.to_numpy()[seen], return_index=True, return_inverse=True)
-    model = LogisticRegression(C=10, max_iter=1000).fit(predictors[seen], levels)
+    # A weight of 10 makes the penalty a tenth; the penalty's own parameter is named differently by version.
+    model = LogisticRegression(max_iter=1000).fit(predictors[seen], levels, sample_weight=10)
     return seen[first[rng.multinomial(1, model.predict_proba(predictors[gaps])).argmax(axis=1)]]
