@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from coweave_analysis.arrays import Bools, Floats, Ints
+from coweave_analysis.blocks import blocks
 
 _MIN_VALUES = 4
 
@@ -12,16 +13,15 @@ _MIN_VALUES = 4
 def spread(values: Floats, measure: Literal["sd", "mad"] = "sd") -> Floats:
     """Each feature's SD or unscaled MAD, ignoring gaps; 0 with fewer than two values."""
     result = np.zeros(values.shape[1])
-    step = max(1, 2**16 // max(1, len(values)))
-    for start in range(0, len(result), step):
-        block = values[:, start : start + step]
+    for columns in blocks(len(result), len(values), 2**16):
+        block = values[:, columns]
         counts = (~np.isnan(block)).sum(axis=0)
         if measure == "mad":
             found = observed_median(np.abs(block - observed_median(block, counts)), counts)
         else:
             deviations = block - np.nansum(block, axis=0) / np.maximum(counts, 1)
             found = np.sqrt(np.nansum(deviations**2, axis=0) / np.maximum(counts - 1, 1))
-        result[start : start + step] = np.where(counts > 1, found, 0)
+        result[columns] = np.where(counts > 1, found, 0)
     return result
 
 

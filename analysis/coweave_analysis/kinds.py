@@ -24,8 +24,7 @@ _SPECS: TypeAdapter[JobSpec] = TypeAdapter(AnySpec)
 
 def load_methods() -> None:
     """Import every kind's numerical code, compiling it if need be, so that no job waits for that."""
-    union = get_args(AnySpec)[0]
-    for spec in get_args(union) or [union]:
+    for spec in get_args(get_args(AnySpec)[0]):
         import_module(spec.method_module)
 
 
